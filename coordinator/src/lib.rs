@@ -1,0 +1,1 @@
+//! Plans, schedules, hands out and recovers batches.

@@ -1,0 +1,1 @@
+//! The SQL steps that write a batch, for each kind and engine.

@@ -1,0 +1,1 @@
+//! The child process that runs a project's Python.

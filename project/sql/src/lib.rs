@@ -1,0 +1,1 @@
+//! SQL tokens, names, analysis and translation.

@@ -1,0 +1,1 @@
+//! Ranges, interval units, crons and dates.

@@ -1,0 +1,1 @@
+//! The ledger of tables, jobs, leases and environments, and its database.

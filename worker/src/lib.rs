@@ -1,0 +1,1 @@
+//! A gRPC server that runs steps on an engine.
