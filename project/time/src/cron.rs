@@ -25,7 +25,7 @@ impl Cron {
     pub fn parse(expression: &str, zone: Option<&str>) -> Result<Cron, Error> {
         let cron = Cron { expression: expression.trim().into(), zone: zone.map(String::from) };
         let (pattern, zone) = cron.compile()?;
-        let ticks = pattern.find_next_occurrence(&timestamp(0).to_zoned(zone), true);
+        let ticks = pattern.find_next_occurrence(&timestamp(0).to_zoned_datetime(zone), true);
         ticks.map(|_| cron.clone()).map_err(|_| cron.invalid("it never ticks"))
     }
 
@@ -40,7 +40,7 @@ impl Cron {
     /// The last tick at or before `time`.
     pub fn last_tick(&self, time: Millis) -> Millis {
         let tick = self.compile().ok().and_then(|(pattern, zone)| {
-            pattern.find_previous_occurrence(&timestamp(time - time.rem_euclid(1_000)).to_zoned(zone), true).ok()
+            pattern.find_previous_occurrence(&timestamp(time - time.rem_euclid(1_000)).to_zoned_datetime(zone), true).ok()
         });
         tick.map_or(Range::ALL.start, |tick| tick.timestamp().as_millisecond())
     }
@@ -48,7 +48,7 @@ impl Cron {
     /// The first tick after `time`.
     pub fn next_tick(&self, time: Millis) -> Millis {
         let tick = self.compile().ok().and_then(|(pattern, zone)| {
-            pattern.find_next_occurrence(&timestamp(time - time.rem_euclid(1_000)).to_zoned(zone), false).ok()
+            pattern.find_next_occurrence(&timestamp(time - time.rem_euclid(1_000)).to_zoned_datetime(zone), false).ok()
         });
         tick.map_or(Range::ALL.end, |tick| tick.timestamp().as_millisecond())
     }
