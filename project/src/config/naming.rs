@@ -1,0 +1,90 @@
+//! The names of physical tables, and of the views that environments show them through.
+
+use mesh_sql::TableName;
+use regex::Regex;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+#[derive(Clone, Debug, Default)]
+pub struct Naming {
+    pub tables: TableNaming,
+    pub suffix_target: SuffixTarget,
+    /// The first pattern that matches the start of a model's schema names its physical schema.
+    pub physical_schemas: Vec<(Regex, String)>,
+    /// The first pattern that matches the start of an environment's name names its views' catalog.
+    pub environment_catalogs: Vec<(Regex, String)>,
+    /// `virtual_environment_mode: dev_only`: prod's tables carry their models' names, with no views.
+    pub dev_only: bool,
+    pub default_catalog: Option<String>,
+    /// The engine's limit, where it would cut a longer name short without a word.
+    pub longest_name: Option<usize>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TableNaming {
+    #[default]
+    SchemaAndTable,
+    TableOnly,
+    HashMd5,
+}
+
+/// The part of a view's name that carries a dev environment's name.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SuffixTarget {
+    #[default]
+    Schema,
+    Table,
+    Catalog,
+}
+
+impl Naming {
+    pub fn table(&self, model: &TableName, version: &str, preview: bool) -> TableName {
+        let schema = first_match(&self.physical_schemas, &model.schema)
+            .unwrap_or_else(|| format!("sqlmesh__{}", model.schema));
+        let plain = |text: &str| text.replace(|c: char| !c.is_ascii_alphanumeric() && c != '_', "_");
+        let suffix = if preview { "__dev" } else { "" };
+        let digest = || hex(&Sha256::digest(format!("{model}\0{version}"))[..16]);
+        let mut name = match self.tables {
+            TableNaming::SchemaAndTable => {
+                format!("{}__{}__{version}", plain(&model.schema), plain(&model.name))
+            }
+            TableNaming::TableOnly => format!("{}__{version}", plain(&model.name)),
+            TableNaming::HashMd5 => format!("sqlmesh_md5__{}", digest()),
+        };
+        // Cut short by the engine, two versions would share one table.
+        if let Some(longest) = self.longest_name.filter(|longest| name.len() + suffix.len() > *longest) {
+            name.truncate(name.floor_char_boundary(longest - suffix.len() - 18));
+            name = format!("{name}__{}", &digest()[..16]);
+        }
+        TableName { catalog: model.catalog.clone(), schema, name: name + suffix }
+    }
+
+    pub fn view(&self, model: &TableName, environment: &str) -> TableName {
+        let mut view = model.clone();
+        if let Some(catalog) = first_match(&self.environment_catalogs, environment) {
+            view.catalog = Some(catalog);
+        }
+        if environment != "prod" {
+            let part = match self.suffix_target {
+                SuffixTarget::Schema => &mut view.schema,
+                SuffixTarget::Table => &mut view.name,
+                SuffixTarget::Catalog => {
+                    view.catalog.get_or_insert_with(|| self.default_catalog.clone().unwrap_or_default())
+                }
+            };
+            *part = format!("{part}__{environment}");
+        }
+        view
+    }
+}
+
+fn first_match(mapping: &[(Regex, String)], text: &str) -> Option<String> {
+    let starts = |pattern: &Regex| pattern.find(text).is_some_and(|found| found.start() == 0);
+    mapping.iter().find(|(pattern, _)| starts(pattern)).map(|(_, name)| name.clone())
+}
+
+pub(crate) fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
