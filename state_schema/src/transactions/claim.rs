@@ -1,0 +1,389 @@
+//! Deciding what runs next, and taking the leases for it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use mesh_time::{Millis, Range, RangeSet, SECOND};
+
+use super::gate::Gate;
+use crate::{
+    Attempt, Batch, BatchId, BatchState, Class, CoordinatorId, Fault, FaultKind, Graph, JobId, JobKind, Ledger, Node,
+    Progress, Schedule, TableId, Work,
+};
+
+/// At most this many written batches share one audit and one publishing statement.
+const GROUP: usize = 32;
+/// A written batch waits at most this long for others to share them with.
+const GROUP_WAIT: Millis = 60 * SECOND;
+/// A table stops when this many of its batches have failed, whatever their errors.
+const MAX_FAILED: usize = 100;
+
+/// A coordinator that asks for work.
+pub struct Claimer<'a> {
+    pub me: CoordinatorId,
+    pub graph: &'a Graph,
+    pub jobs: &'a BTreeSet<JobId>,
+    /// How many more attempts its workers can take.
+    pub room: usize,
+    /// A gateway's `concurrent_tasks`.
+    pub slots: &'a (dyn Fn(Option<&str>) -> usize + Sync),
+}
+
+/// Whether a coordinator has reason to stay.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outlook {
+    /// Its jobs owe nothing on its tables.
+    Done,
+    /// Something runs, or will without help.
+    Working,
+    /// All that is left has failed, is paused, or waits for what is.
+    Stuck,
+}
+
+enum Next {
+    Again(BatchId),
+    Chore(Work),
+    Cut(Range),
+}
+
+/// The slots in use across all coordinators, kept up to date during one pass.
+struct Slots {
+    room: usize,
+    by_gateway: BTreeMap<Option<String>, usize>,
+    by_job: BTreeMap<JobId, u32>,
+}
+
+impl Ledger {
+    /// Starts as many attempts as the limits allow, the most urgent first.
+    pub fn claim(&mut self, claimer: &Claimer) {
+        let mut slots = self.slots_in_use(claimer.room);
+        self.claim_resumable(claimer, &mut slots);
+        // Parents whose rewrites must pause, so that a scheduled child gets its turn.
+        let mut yielding = BTreeSet::new();
+        let one_gateway = !claimer.graph.has_other_gateways;
+        let full = |slots: &Slots| {
+            slots.room == 0 || one_gateway && slots.by_gateway.get(&None).is_some_and(|n| *n >= (claimer.slots)(None))
+        };
+        for job in self.by_urgency(claimer.graph, claimer.jobs) {
+            let scheduled = self.jobs[&job].kind == JobKind::Run;
+            let mut from = 0;
+            while let Some(table) = self.busy.range(from..).next().copied().filter(|_| !full(&slots)) {
+                from = table + 1;
+                let Some(node) = claimer.graph.nodes.get(&table).filter(|_| self.progress(table).owes(job)) else { continue };
+                if !scheduled && yielding.contains(&table) {
+                    continue;
+                }
+                self.claim_table(claimer, &mut slots, job, table, node);
+                if scheduled && self.progress(table).debt(job).is_some_and(|debt| debt.is_open() && !debt.is_stopped()) {
+                    yielding.extend(self.parents_to_pause(job, table, node));
+                }
+            }
+        }
+        // With slots to spare, nothing is gained by keeping written batches waiting.
+        let written: BTreeSet<TableId> = self.batches().filter(|(_, b)| is_written(b)).map(|(table, _)| table).collect();
+        for table in written.into_iter().filter(|table| claimer.graph.nodes.contains_key(table)) {
+            self.claim_group(claimer, &mut slots, table);
+        }
+        if slots.room > 0 {
+            self.claim_views(claimer);
+        }
+    }
+
+    pub fn outlook(&self, graph: &Graph, jobs: &BTreeSet<JobId>) -> Outlook {
+        let views = self.environments.get(&graph.environment).map(|environment| environment.id);
+        let mine = || self.busy().filter(|(table, _)| graph.nodes.contains_key(table) || Some(*table) == views);
+        if !mine().any(|(_, progress)| jobs.iter().any(|job| progress.owes(*job))) {
+            return Outlook::Done;
+        }
+        let moving = |batch: &Batch| batch.attempt().is_some() && batch.fault().is_none();
+        let attended = self.jobs.iter().filter(|(id, job)| !job.paused && (jobs.contains(id) || self.is_attended(**id)));
+        let attended: Vec<JobId> = attended.map(|(id, _)| *id).collect();
+        let working = mine().any(|(table, progress)| {
+            let can_start = |job: &JobId| match graph.nodes.get(&table) {
+                Some(node) => self.next(*job, table, node, &self.gate(*job, node), Range::ALL.end).is_some(),
+                None => self.views_can_move(*job, &graph.environment, Range::ALL.end),
+            };
+            progress.batches.iter().any(moving) || attended.iter().filter(|job| progress.owes(**job)).any(can_start)
+        });
+        if working { Outlook::Working } else { Outlook::Stuck }
+    }
+
+    /// The jobs to work on: the coordinator's own, and scheduled runs, which its own must not delay.
+    fn by_urgency(&self, graph: &Graph, own: &BTreeSet<JobId>) -> Vec<JobId> {
+        let mut jobs: Vec<_> = self.jobs.iter().filter(|(_, job)| !job.paused).collect();
+        let helps = jobs.iter().any(|(id, job)| own.contains(id) && job.kind != JobKind::Run);
+        jobs.retain(|(id, job)| {
+            own.contains(id) || helps && job.kind == JobKind::Run && job.environment == graph.environment && self.is_attended(**id)
+        });
+        jobs.sort_by_key(|(id, job)| (job.kind, **id));
+        jobs.into_iter().map(|(id, _)| *id).collect()
+    }
+
+    /// The parents that keep a scheduled table waiting only by the rewrites that they are running.
+    fn parents_to_pause(&self, job: JobId, table: TableId, node: &Node) -> Vec<TableId> {
+        let waits = self.waits(job, table, node);
+        let only_running = |parent: TableId| {
+            let progress = self.progress(parent);
+            !progress.owes(job) && progress.batches.iter().all(|batch| batch.fault().is_none())
+                && progress.debts.iter().all(|debt| debt.chore.is_none() && debt.owed.minus(&progress.done).is_empty())
+                && progress.batches.iter().all(|batch| batch.attempt().is_some())
+        };
+        let passes = node.version.schedule.class != Class::Sequential;
+        if passes && waits.iter().all(|wait| only_running(wait.parent)) { waits.iter().map(|w| w.parent).collect() } else { Vec::new() }
+    }
+
+    fn gateway_of(&self, table: TableId) -> Option<&str> {
+        self.tables.get(&table)?.gateway.as_deref()
+    }
+
+    fn slots_in_use(&self, room: usize) -> Slots {
+        let mut slots = Slots { room, by_gateway: BTreeMap::new(), by_job: BTreeMap::new() };
+        for (table, batch) in self.batches().filter(|(_, batch)| batch.running().is_some()) {
+            *slots.by_gateway.entry(self.gateway_of(table).map(String::from)).or_default() += 1;
+            *slots.by_job.entry(batch.jobs.first().copied().unwrap_or_default()).or_default() += 1;
+        }
+        slots
+    }
+
+    fn has_slot(&self, claimer: &Claimer, slots: &Slots, job: JobId, table: TableId) -> bool {
+        let gateway = self.gateway_of(table);
+        let running = self.progress(table).batches.iter().filter(|batch| batch.running().is_some()).count();
+        let limit = claimer.graph.nodes.get(&table).and_then(|node| node.version.schedule.batch_concurrency);
+        let cap = self.jobs.get(&job).and_then(|job| job.options.max_concurrency);
+        slots.room > 0
+            && slots.by_gateway.get(&gateway.map(String::from)).copied().unwrap_or_default() < (claimer.slots)(gateway)
+            && limit.is_none_or(|limit| running < limit.max(1) as usize)
+            && cap.is_none_or(|cap| slots.by_job.get(&job).copied().unwrap_or_default() < cap)
+    }
+
+    fn take_slot(&self, slots: &mut Slots, job: JobId, table: TableId) {
+        slots.room -= 1;
+        *slots.by_gateway.entry(self.gateway_of(table).map(String::from)).or_default() += 1;
+        *slots.by_job.entry(job).or_default() += 1;
+    }
+
+    fn claim_table(&mut self, claimer: &Claimer, slots: &mut Slots, job: JobId, table: TableId, node: &Node) {
+        if !self.has_slot(claimer, slots, job, table) {
+            return;
+        }
+        let written = || self.progress(table).batches.iter().filter(|batch| is_written(batch));
+        let overdue = written().filter_map(Batch::attempt).any(|attempt| attempt.started_at + GROUP_WAIT < self.now);
+        if overdue || written().count() >= GROUP {
+            self.claim_group(claimer, slots, table);
+        }
+        let gate = self.gate(job, node);
+        while self.has_slot(claimer, slots, job, table) {
+            let Some(next) = self.next(job, table, node, &gate, self.now) else { break };
+            let id = match next {
+                Next::Again(id) => id,
+                Next::Chore(work) => self.cut_chore(job, table, work),
+                Next::Cut(range) => self.cut_load(job, table, &node.version.schedule, range),
+            };
+            self.start(claimer.me, table, id, node.id);
+            self.take_slot(slots, job, table);
+            let range = self.progress(table).batch(id).filter(|batch| batch.work == Work::Load).map(|batch| batch.range);
+            for (rewriter, readers) in gate.passed.iter().filter(|_| range.is_some()) {
+                // It reads rows that the other job will rewrite, so it is owed again there.
+                self.redo(*rewriter, BTreeMap::from([(table, readers.within(range.unwrap_or_default()))]));
+            }
+        }
+        let idle = self.progress(table).batches.iter().all(|batch| batch.running().is_none());
+        if idle {
+            self.claim_group(claimer, slots, table);
+        }
+    }
+
+    /// The next thing that `job` can start on a table, slots aside.
+    fn next(&self, job: JobId, table: TableId, node: &Node, gate: &Gate, now: Millis) -> Option<Next> {
+        let (progress, schedule) = (self.progress(table), &node.version.schedule);
+        if self.paused_models().contains(&node.version.model) {
+            return None;
+        }
+        let leased: RangeSet = progress.batches.iter().filter(|b| b.attempt().is_some()).map(|b| b.lease).collect();
+        let ready = |batch: &&Batch| {
+            batch.jobs.contains(&job) && matches!(batch.state, BatchState::Queued { not_before } if not_before <= now)
+        };
+        let chore = if self.needs_shape(table, node) { Some(Work::Shape) } else { progress.debt(job).and_then(|d| d.chore) };
+        if let Some(batch) = progress.batches.iter().find(|batch| batch.work != Work::Load) {
+            return (ready(&batch) && leased.is_empty()).then_some(Next::Again(batch.id));
+        }
+        if let Some(work) = chore {
+            let shaped = |read: &crate::Read| {
+                let parent = self.progress(read.table);
+                let altering = parent.debts.iter().any(|d| d.chore.is_some()) || parent.batches.iter().any(|b| b.work == Work::Shape);
+                self.shapes.contains(&read.table) && !altering && !(schedule.inspects_parents && parent.owes(job))
+            };
+            return (leased.is_empty() && node.version.reads.iter().all(shaped)).then_some(Next::Chore(work));
+        }
+        let open = |range: Range| !gate.closed.overlaps(range) && !leased.overlaps(self.lease_for(table, schedule, range));
+        let in_turn = |range: Range| {
+            !schedule.is_ordered() || leased.is_empty() && progress.outstanding().hull().is_some_and(|all| all.start == range.start)
+        };
+        if let Some(batch) = progress.loads().filter(ready).find(|batch| open(batch.range) && in_turn(batch.range)) {
+            return Some(Next::Again(batch.id));
+        }
+        let debt = progress.debt(job).filter(|debt| !debt.is_stopped() && failed(progress) < MAX_FAILED)?;
+        let waiting: RangeSet = progress.loads().map(|batch| batch.range).collect();
+        let range = match schedule.class {
+            Class::Whole | Class::Once => {
+                progress.outstanding().hull().filter(|_| !debt.owed.is_empty() && waiting.is_empty() && gate.closed.is_empty())
+            }
+            _ if schedule.is_ordered() => debt.owed.iter().next().map(|owed| schedule.cut(owed.start, owed.end)),
+            _ => {
+                let blocked = gate.closed.union(&leased).union(&waiting);
+                first_open(schedule, &debt.owed, &blocked, self.jobs[&job].options.newest_first)
+            }
+        };
+        range.filter(|range| open(*range) && in_turn(*range) && !waiting.overlaps(*range)).map(Next::Cut)
+    }
+
+    fn lease_for(&self, table: TableId, schedule: &Schedule, range: Range) -> Range {
+        let unit = self.shapes.get(&table).and_then(|shape| shape.lease_unit).filter(|_| !schedule.is_ordered());
+        unit.map_or(Range::ALL, |unit| unit.outward(range))
+    }
+
+    /// Turns an owed range into a batch, which pays every job that owes any of it.
+    fn cut_load(&mut self, job: JobId, table: TableId, schedule: &Schedule, range: Range) -> BatchId {
+        let lease = self.lease_for(table, schedule, range);
+        let id = self.new_batch(job, table, Work::Load, range, lease);
+        let progress = self.progress_mut(table);
+        let reset = progress.reset.take().is_some();
+        let batch = progress.batch_mut(id).expect("just added");
+        batch.reset = reset;
+        if reset {
+            progress.done = RangeSet::new();
+        }
+        id
+    }
+
+    pub(crate) fn cut_chore(&mut self, job: JobId, table: TableId, work: Work) -> BatchId {
+        self.new_batch(job, table, work, Range::ALL, Range::ALL)
+    }
+
+    fn new_batch(&mut self, job: JobId, table: TableId, work: Work, range: Range, lease: Range) -> BatchId {
+        self.settings_mut().last_batch += 1;
+        let (id, execution_time) = (self.settings().last_batch, self.jobs[&job].options.execution_time);
+        let state = BatchState::Queued { not_before: 0 };
+        let stale = RangeSet::new();
+        let batch = Batch { id, work, range, lease, jobs: vec![job], execution_time, attempts: 0, setbacks: 0, reset: false, stale, state };
+        self.progress_mut(table).batches.push(batch);
+        id
+    }
+
+    /// Gives a queued batch a new attempt. Its range stops being done before anything is written.
+    pub(crate) fn start(&mut self, me: CoordinatorId, table: TableId, id: BatchId, version: u64) {
+        let (now, direct) = (self.now, !self.is_visible(table));
+        let class = self.version_of(table).map(|version| version.schedule.class);
+        let times: BTreeMap<JobId, Millis> = self.jobs.iter().map(|(id, job)| (*id, job.options.execution_time)).collect();
+        let progress = self.progress_mut(table);
+        let Some(at) = progress.batches.iter().position(|batch| batch.id == id) else { return };
+        let batch = &mut progress.batches[at];
+        for debt in &mut progress.debts {
+            let pays = if batch.work == Work::Load { debt.owed.overlaps(batch.range) } else { debt.chore == Some(batch.work) };
+            if pays && !batch.jobs.contains(&debt.job) {
+                batch.jobs.push(debt.job);
+                batch.execution_time = batch.execution_time.max(times.get(&debt.job).copied().unwrap_or_default());
+            }
+            if pays && batch.work == Work::Load {
+                debt.started.extend(debt.owed.within(batch.range).iter());
+                debt.owed.remove(batch.range);
+            } else if pays {
+                debt.chore = None;
+            }
+        }
+        batch.attempts += 1;
+        batch.stale = RangeSet::new();
+        let attempt = Attempt {
+            token: format!("{id}_{:08x}", (me ^ (now as u64).wrapping_mul(0x9e37_79b9) ^ u64::from(batch.attempts) << 24) as u32),
+            owner: me,
+            started_at: now,
+            version,
+            direct,
+            first: !progress.touched.overlaps(batch.lease),
+            incremental: !batch.reset && !progress.loaded.is_empty(),
+            finishing: false,
+            position: 0,
+            registered: None,
+            staging: Vec::new(),
+        };
+        if batch.work == Work::Load {
+            progress.done.remove(batch.range);
+            progress.touched.insert(batch.range);
+            if direct && class == Some(Class::TimeRange) {
+                progress.dirty.insert(batch.range);
+            }
+        }
+        batch.state = if progress.restored && batch.work == Work::Load && !batch.reset {
+            let why = "the state was restored from a backup, and this batch may have been written after it was taken";
+            BatchState::Held(attempt, Fault::new(FaultKind::Unsettled, why))
+        } else {
+            BatchState::Running(attempt)
+        };
+    }
+
+    /// Attempts that are part-way go first, whatever became of their jobs: they cannot start again.
+    fn claim_resumable(&mut self, claimer: &Claimer, slots: &mut Slots) {
+        let views = self.environments.get(&claimer.graph.environment).map(|environment| environment.id);
+        let mine = self.batches().filter(|(table, _)| claimer.graph.nodes.contains_key(table) || Some(*table) == views);
+        let resumable = mine.filter(|(_, batch)| matches!(batch.state, BatchState::Resumable(_)));
+        for (table, batch) in resumable.map(|(table, batch)| (table, batch.clone())).collect::<Vec<_>>() {
+            let job = batch.jobs.first().copied().unwrap_or_default();
+            if let Some(attempt) = batch.attempt().filter(|_| self.has_slot(claimer, slots, job, table)) {
+                self.take_slot(slots, job, table);
+                let state = BatchState::Running(Attempt { owner: claimer.me, ..attempt.clone() });
+                self.progress_mut(table).batch_mut(batch.id).expect("listed above").state = state;
+            }
+        }
+    }
+
+    /// Takes a slot to audit and publish the table's written batches together.
+    fn claim_group(&mut self, claimer: &Claimer, slots: &mut Slots, table: TableId) {
+        let progress = self.progress(table);
+        let Some(first) = progress.batches.iter().find(|batch| is_written(batch)) else { return };
+        let (leader, job) = (first.id, first.jobs.first().copied().unwrap_or_default());
+        let alike = first.attempt().map(|attempt| (attempt.version, attempt.direct));
+        let finishing = progress.batches.iter().filter_map(Batch::running).any(|attempt| attempt.finishing);
+        if finishing || !self.has_slot(claimer, slots, job, table) {
+            return;
+        }
+        self.take_slot(slots, job, table);
+        let members = self.progress_mut(table).batches.iter_mut();
+        let members = members.filter(|b| is_written(b) && b.attempt().map(|a| (a.version, a.direct)) == alike);
+        for batch in members.take(GROUP) {
+            let Some(attempt) = batch.attempt().cloned() else { continue };
+            batch.state = match batch.id == leader {
+                true => BatchState::Running(Attempt { owner: claimer.me, finishing: true, registered: None, ..attempt }),
+                false => BatchState::Grouped(attempt, leader),
+            };
+        }
+    }
+}
+
+fn is_written(batch: &Batch) -> bool {
+    matches!(batch.state, BatchState::Written(_))
+}
+
+fn failed(progress: &Progress) -> usize {
+    progress.batches.iter().filter(|batch| batch.fault().is_some()).count()
+}
+
+/// The first or last batch of `owed` that touches nothing blocked. It jumps over blocked ranges,
+/// so the cost follows their number and not that of the batches.
+fn first_open(schedule: &Schedule, owed: &RangeSet, blocked: &RangeSet, newest_first: bool) -> Option<Range> {
+    let search = |owed: Range| {
+        let mut time = if newest_first { owed.end - 1 } else { owed.start };
+        while (owed.start..owed.end).contains(&time) {
+            let batch = schedule.batch_at(owed, time);
+            let mut hit = blocked.iter().filter(|range| range.overlaps(batch));
+            time = match newest_first {
+                true => hit.next().map(|range| range.start.min(batch.start) - 1),
+                false => hit.next_back().map(|range| range.end.max(batch.end)),
+            }
+            .unwrap_or(time);
+            if (batch.start..batch.end).contains(&time) {
+                return Some(batch);
+            }
+        }
+        None
+    };
+    if newest_first { owed.iter().rev().find_map(search) } else { owed.iter().find_map(search) }
+}

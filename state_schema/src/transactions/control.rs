@@ -1,0 +1,171 @@
+//! What an operator can do to jobs and batches.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use mesh_time::RangeSet;
+
+use super::{Outcome, Report};
+use crate::{
+    Attempt, Batch, BatchId, BatchState, Error, Fault, FaultKind, JobId, JobOptions, Ledger, Result, TableId,
+};
+
+/// The jobs, models or batches that a command is about.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Selection {
+    All,
+    Job(JobId),
+    Model(String),
+    Batch(BatchId),
+}
+
+impl Ledger {
+    /// Queues failed batches again, with their first execution time. Returns them with their tables.
+    pub fn retry(&mut self, selection: &Selection, by: &str) -> Result<Vec<(TableId, BatchId)>> {
+        let chosen = |table: TableId, batch: &Batch| match selection {
+            Selection::All => true,
+            Selection::Job(job) => batch.jobs.contains(job),
+            Selection::Model(model) => self.subject(table) == *model,
+            Selection::Batch(id) => batch.id == *id,
+        };
+        let failed: Vec<_> = self.batches().filter(|(table, b)| b.fault().is_some() && chosen(*table, b)).collect();
+        let (unsettled, failed): (Vec<_>, Vec<_>) = failed.into_iter().partition(|(_, batch)| is_unsettled(batch));
+        let failed: Vec<(TableId, BatchId)> = failed.into_iter().map(|(table, batch)| (table, batch.id)).collect();
+        match (failed.is_empty(), unsettled.first(), selection) {
+            (true, Some((_, batch)), _) => {
+                return Err(Error::Refused(format!("batch {0} may have been written\n  hint: `mesh resolve {0}` settles it", batch.id)));
+            }
+            (true, None, Selection::Batch(id)) => {
+                return Err(Error::Refused(format!("batch {id} has not failed\n  hint: `mesh batches --failed` lists those that have")));
+            }
+            _ => {}
+        }
+        for (table, id) in &failed {
+            let batch = self.progress(*table).batch(*id).expect("listed above");
+            let detail = format!("batch {id} of {} for {}", self.subject(*table), batch.range);
+            self.record_event(by, "retry", batch.jobs.first().copied(), detail);
+            self.requeue(*table, *id);
+        }
+        Ok(failed)
+    }
+
+    /// Gives the failed batches of a job that nobody attends one more try.
+    pub fn revive(&mut self, job: JobId, tables: impl Fn(TableId) -> bool) {
+        let failed = self.batches().filter(|(table, batch)| {
+            tables(*table) && batch.jobs.contains(&job) && batch.fault().is_some() && !is_unsettled(batch)
+        });
+        let failed: Vec<(TableId, BatchId)> = failed.map(|(table, batch)| (table, batch.id)).collect();
+        failed.into_iter().for_each(|(table, id)| self.requeue(table, id));
+    }
+
+    fn requeue(&mut self, table: TableId, id: BatchId) {
+        let progress = self.progress_mut(table);
+        let Some(batch) = progress.batch_mut(id) else { return };
+        batch.setbacks = 0;
+        batch.state = match &batch.state {
+            BatchState::Held(attempt, _) => BatchState::Resumable(Attempt { registered: None, ..attempt.clone() }),
+            _ => BatchState::Queued { not_before: 0 },
+        };
+        batch.jobs.clone().into_iter().for_each(|job| progress.debt_mut(job).streak = None);
+    }
+
+    /// Takes an operator's word on whether a step was committed, and lets the batch go on.
+    pub fn resolve(&mut self, id: BatchId, committed: bool, by: &str) -> Result<TableId> {
+        let found = self.batches().find(|(_, batch)| batch.id == id && is_unsettled(batch));
+        let Some((table, attempt)) = found.and_then(|(table, batch)| Some((table, batch.attempt()?.clone()))) else {
+            return Err(Error::Refused(format!("batch {id} is not waiting to be resolved\n  hint: `mesh status` lists those that are")));
+        };
+        let word = if committed { "committed" } else { "not committed" };
+        self.record_event(by, "resolve", None, format!("batch {id} of {}: {word}", self.subject(table)));
+        if attempt.registered.is_none() {
+            // Held after a restore: the question is about the whole batch.
+            self.progress_mut(table).restored &= committed;
+            let report = Report { table, batch: id, token: attempt.token, ..Report::default() };
+            self.end_attempt(&report, if committed { &Outcome::Done } else { &Outcome::Stopped });
+        } else if let Some(batch) = self.progress_mut(table).batch_mut(id) {
+            let position = attempt.position + usize::from(committed);
+            batch.state = BatchState::Resumable(Attempt { position, registered: None, ..attempt });
+        }
+        Ok(table)
+    }
+
+    /// Ends a job. Ranges that it had not begun keep their rows and stay done. What children owe
+    /// for the ranges that it did rewrite moves to a new job, which is returned.
+    pub fn cancel(&mut self, id: JobId, by: &str) -> Result<Option<JobId>> {
+        let job = self.require_job(id)?.clone();
+        if job.release.is_none() && self.environments.get(&job.environment).is_some_and(|e| self.progress(e.id).owes(id)) {
+            return Err(Error::Refused(format!(
+                "job {id} has switched '{}' already, and only its views are left\n  hint: `mesh resume {id}` finishes it; a new plan reverts it",
+                job.environment
+            )));
+        }
+        let debts = self.progress.iter().filter_map(|(table, progress)| Some((*table, progress.debt(id)?.clone())));
+        let debts: BTreeMap<TableId, crate::Debt> = debts.collect();
+        let mut followers: BTreeMap<TableId, RangeSet> = BTreeMap::new();
+        for (table, debt) in &debts {
+            for (child, ranges) in self.news_for_children(*table, &debt.started) {
+                let owed = debts.get(&child).map(|debt| debt.owed.intersect(&self.progress(child).done)).unwrap_or_default();
+                let unit = self.version_of(child).map(|version| version.schedule.unit).unwrap_or_default();
+                followers.entry(child).or_default().extend(owed.intersect(&ranges.map(|range| unit.outward(range))).iter());
+            }
+        }
+        followers.retain(|_, ranges| !ranges.is_empty());
+        self.end_job(id, "cancel", Some(by));
+        if followers.is_empty() {
+            return Ok(None);
+        }
+        let options = JobOptions { description: format!("children of what job {id} rewrote"), by: by.into(), ..job.options.clone() };
+        let follower = self.start_job(job.kind, &job.environment, options);
+        self.redo(follower, followers);
+        Ok(Some(follower))
+    }
+
+    /// Stops, or lets go on, the starting of new batches. Running ones finish.
+    pub fn set_paused(&mut self, selection: &Selection, paused: bool, by: &str) -> Result<()> {
+        let action = if paused { "pause" } else { "resume" };
+        let jobs: BTreeSet<JobId> = match selection {
+            Selection::Model(model) => {
+                if !self.tables.values().any(|table| table.model == *model) {
+                    return Err(Error::Refused(format!("no model '{model}' is deployed\n  hint: `mesh status` lists the models")));
+                }
+                let models = &mut self.settings_mut().paused_models;
+                if paused { models.insert(model.clone()) } else { models.remove(model) };
+                self.record_event(by, action, None, model.clone());
+                return Ok(());
+            }
+            Selection::Job(id) | Selection::Batch(id) => self.require_job(*id).map(|_| [*id].into())?,
+            Selection::All => self.jobs.iter().map(|(id, _)| *id).collect(),
+        };
+        for id in jobs.into_iter().filter(|id| self.jobs[id].paused != paused).collect::<Vec<_>>() {
+            self.jobs.get_mut(&id).expect("listed above").paused = paused;
+            self.record_event(by, action, Some(id), format!("job {id}"));
+        }
+        Ok(())
+    }
+
+    /// Changes how many batches a job may run at once; `None` lifts its cap.
+    pub fn set_concurrency(&mut self, id: JobId, cap: Option<u32>, by: &str) -> Result<()> {
+        self.require_job(id)?;
+        self.jobs.get_mut(&id).expect("required above").options.max_concurrency = cap;
+        self.record_event(by, "limit", Some(id), cap.map_or("no cap".into(), |cap| format!("at most {cap} at once")));
+        Ok(())
+    }
+
+    /// Lets the next janitor run remove an environment.
+    pub fn invalidate(&mut self, name: &str, by: &str) -> Result<()> {
+        self.require_environment(name)?;
+        if name == crate::PROD {
+            return Err(Error::Refused("prod cannot be invalidated".into()));
+        }
+        self.environments.entry(name.into()).expires_at = Some(self.now);
+        self.record_event(by, "invalidate", None, name.into());
+        Ok(())
+    }
+
+    pub fn require_job(&self, id: JobId) -> Result<&std::sync::Arc<crate::Job>> {
+        self.jobs.get(&id).ok_or_else(|| Error::Refused(format!("job {id} is not open\n  hint: `mesh jobs` lists those that are")))
+    }
+}
+
+fn is_unsettled(batch: &Batch) -> bool {
+    matches!(batch.fault(), Some(Fault { kind: FaultKind::Unsettled, .. }))
+}

@@ -1,0 +1,90 @@
+//! Starting and ending jobs, and the coordinators that attend them.
+
+use std::collections::BTreeSet;
+
+use mesh_time::{Millis, format_duration};
+
+use crate::{BatchState, Coordinator, CoordinatorId, Job, JobId, JobKind, JobOptions, Ledger, TableId};
+
+impl Ledger {
+    /// Extends every lease of a coordinator, and says which jobs it attends.
+    pub fn renew(&mut self, id: CoordinatorId, coordinator: &Coordinator, ttl: Millis) {
+        self.coordinators.insert(id, Coordinator { expires_at: self.now + ttl, ..coordinator.clone() });
+    }
+
+    /// Gives up a coordinator's leases at once, so that a successor need not wait for them.
+    pub fn resign(&mut self, id: CoordinatorId) {
+        self.coordinators.remove(&id);
+    }
+
+    /// Becomes the owner of running attempts whose coordinator has expired. From here on the old
+    /// owner can neither register nor release them. They keep their slots until they are settled.
+    pub fn take_over(&mut self, me: CoordinatorId) -> usize {
+        let expired: Vec<_> = self.coordinators.iter().filter(|(id, c)| **id != me && c.expires_at <= self.now).collect();
+        let expired: Vec<CoordinatorId> = expired.into_iter().map(|(id, _)| *id).collect();
+        expired.iter().for_each(|id| self.coordinators.remove(id));
+        let orphans: Vec<_> = self
+            .batches()
+            .filter(|(_, batch)| batch.running().is_some_and(|a| a.owner != me && !self.coordinators.contains(&a.owner)))
+            .map(|(table, batch)| (table, batch.id))
+            .collect();
+        for (table, id) in &orphans {
+            if let Some(BatchState::Running(attempt)) = self.progress_mut(*table).batch_mut(*id).map(|b| &mut b.state) {
+                attempt.owner = me;
+            }
+        }
+        orphans.len()
+    }
+
+    /// Ends those of `jobs` that owe nothing more.
+    pub fn finish_jobs(&mut self, jobs: &BTreeSet<JobId>) {
+        for id in jobs {
+            if self.jobs.get(id).is_some_and(|job| job.release.is_none()) && !self.is_owed(*id) {
+                self.end_job(*id, "finished", None);
+            }
+        }
+    }
+
+    pub fn is_owed(&self, job: JobId) -> bool {
+        self.busy().any(|(_, progress)| progress.owes(job))
+    }
+
+    pub(crate) fn start_job(&mut self, kind: JobKind, environment: &str, options: JobOptions) -> JobId {
+        self.settings_mut().last_job += 1;
+        let id = self.settings().last_job;
+        self.record_event(&options.by, &kind.to_string(), Some(id), options.description.clone());
+        let job = Job { kind, environment: environment.into(), created_at: self.now, options, paused: false, release: None };
+        self.jobs.insert(id, job);
+        id
+    }
+
+    /// Removes a job with its debts. Its leases are left to their owners, who stop them.
+    pub(crate) fn end_job(&mut self, id: JobId, how: &str, by: Option<&str>) {
+        let Some(job) = self.jobs.get(&id).cloned() else { return };
+        let tables: Vec<TableId> = self.progress.iter().filter(|(_, p)| p.debt(id).is_some()).map(|(t, _)| *t).collect();
+        let finished: u64 = tables.iter().filter_map(|t| self.progress(*t).debt(id)).map(|d| d.finished_batches).sum();
+        tables.into_iter().for_each(|table| self.withdraw(id, table));
+        self.jobs.remove(&id);
+        let detail = format!("{}: {finished} batches in {}", job.options.description, format_duration(self.now - job.created_at));
+        self.record_event(by.unwrap_or(&job.options.by), how, Some(id), detail);
+    }
+
+    /// Takes a job off one table.
+    pub(crate) fn withdraw(&mut self, job: JobId, table: TableId) {
+        let progress = self.progress_mut(table);
+        progress.debts.retain(|debt| debt.job != job);
+        for batch in &mut progress.batches {
+            batch.jobs.retain(|id| *id != job);
+            if let BatchState::Written(attempt) = &batch.state
+                && batch.jobs.is_empty()
+            {
+                progress.litter.extend(attempt.staging.iter().cloned());
+                batch.state = BatchState::Queued { not_before: 0 };
+            }
+        }
+        progress.dissolve(|batch| batch.jobs.is_empty());
+        if progress.reset == Some(job) {
+            progress.reset = None;
+        }
+    }
+}

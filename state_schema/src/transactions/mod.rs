@@ -1,0 +1,25 @@
+//! The named transactions. Each is a pure method on the [`crate::Ledger`]: no clock, no I/O.
+
+mod claim;
+mod condemn;
+mod control;
+mod enqueue;
+mod follow;
+mod gate;
+mod jobs;
+mod promote;
+mod propose;
+mod release;
+mod restate;
+mod views;
+
+pub use claim::{Claimer, Outlook};
+pub use condemn::Condemned;
+pub use control::Selection;
+pub use enqueue::{Due, Ticks};
+pub use gate::Wait;
+pub use promote::Promotion;
+pub use propose::{Adopted, Proposal, Proposed, TableChoice};
+pub use release::{Ending, Outcome, Report};
+pub use restate::Restatement;
+pub use views::ViewMove;

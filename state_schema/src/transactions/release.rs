@@ -1,0 +1,214 @@
+//! Registering an attempt's steps, and ending it.
+
+use mesh_sql::TableName;
+use mesh_time::{Millis, Range, RangeSet};
+
+use super::ViewMove;
+use crate::{
+    Attempt, AttemptRecord, Batch, BatchId, BatchState, Class, CoordinatorId, Fault, Ledger, Registration, Shape, TableId,
+    Work,
+};
+
+/// Names an attempt, and carries what its history should now show.
+#[derive(Clone, Debug, Default)]
+pub struct Report {
+    pub table: TableId,
+    pub batch: BatchId,
+    pub token: String,
+    pub position: usize,
+    pub journal: Option<String>,
+    pub staging: Vec<TableName>,
+    pub views: Vec<ViewMove>,
+}
+
+/// How an attempt ended. None of its statements can still commit.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Outcome {
+    Done,
+    /// The table now has this shape.
+    Shaped(Shape),
+    /// It waits for a shared audit and for publishing.
+    Written,
+    /// A passing error: try again after this long.
+    Retry(Fault, Millis),
+    Failed(Fault),
+    /// It was interrupted through no fault of its own, which costs no attempt.
+    Stopped,
+    /// It must go on from its position, and never start again.
+    Held(Fault),
+    /// It was interrupted, and must go on from its position.
+    Suspended,
+}
+
+/// The end of one attempt. The batches that a finishing attempt covers end together.
+#[derive(Clone, Debug)]
+pub struct Ending {
+    pub report: Report,
+    pub outcome: Outcome,
+}
+
+impl Ledger {
+    /// Makes a step's handle durable before the step starts. False means that the attempt was
+    /// taken over, and the step must not run.
+    pub fn register(&mut self, me: CoordinatorId, report: &Report, registration: &Registration) -> bool {
+        if !self.is_owner(me, report) {
+            return false;
+        }
+        if !report.views.is_empty() {
+            self.show(report.table, &report.views, false);
+        }
+        let batch = self.progress_mut(report.table).batch_mut(report.batch).expect("owned");
+        if let BatchState::Running(attempt) = &mut batch.state {
+            attempt.registered = Some(registration.clone());
+            attempt.position = report.position;
+            if !attempt.finishing {
+                attempt.staging = report.staging.clone();
+            }
+        }
+        if report.journal.is_some() {
+            self.record_attempt(report, "running", None);
+        }
+        true
+    }
+
+    /// Releases an attempt, with those that it was finishing. The first ending is its own.
+    pub fn complete(&mut self, me: CoordinatorId, endings: &[Ending]) -> bool {
+        if !endings.first().is_some_and(|first| self.is_owner(me, &first.report)) {
+            return false;
+        }
+        let (table, leader) = (endings[0].report.table, endings[0].report.batch);
+        endings.iter().for_each(|ending| self.end_attempt(&ending.report, &ending.outcome));
+        // Members that the attempt said nothing of wait for the next one.
+        for batch in &mut self.progress_mut(table).batches {
+            if let BatchState::Grouped(attempt, of) = &batch.state
+                && *of == leader
+            {
+                batch.state = BatchState::Written(attempt.clone());
+            }
+        }
+        true
+    }
+
+    /// Forgets staging tables that have been dropped.
+    pub fn swept(&mut self, table: TableId, dropped: &[TableName]) {
+        if self.progress(table).litter.iter().any(|name| dropped.contains(name)) {
+            self.progress_mut(table).litter.retain(|name| !dropped.contains(name));
+        }
+    }
+
+    fn is_owner(&self, me: CoordinatorId, report: &Report) -> bool {
+        let attempt = self.progress(report.table).batch(report.batch).and_then(Batch::running);
+        attempt.is_some_and(|attempt| attempt.owner == me && attempt.token == report.token)
+    }
+
+    pub(crate) fn end_attempt(&mut self, report: &Report, outcome: &Outcome) {
+        let (now, table) = (self.now, report.table);
+        let Some(batch) = self.progress(table).batch(report.batch).cloned() else { return };
+        let Some(attempt) = batch.attempt().cloned() else { return };
+        let (word, fault) = match outcome {
+            Outcome::Done | Outcome::Shaped(_) => ("done", None),
+            Outcome::Written => ("written", None),
+            Outcome::Retry(fault, _) => ("retried", Some(fault)),
+            Outcome::Failed(fault) => ("failed", Some(fault)),
+            Outcome::Stopped | Outcome::Suspended => ("stopped", None),
+            Outcome::Held(fault) => ("held", Some(fault)),
+        };
+        self.record_attempt(report, word, fault);
+        let kept = Attempt { finishing: false, position: report.position, ..attempt.clone() };
+        let mut next = batch.clone();
+        next.state = match outcome {
+            Outcome::Written if !batch.jobs.is_empty() => BatchState::Written(kept),
+            Outcome::Held(fault) => BatchState::Held(kept, fault.clone()),
+            Outcome::Suspended => BatchState::Resumable(Attempt { registered: None, ..kept }),
+            Outcome::Failed(fault) => BatchState::Failed(fault.clone()),
+            Outcome::Retry(_, after) => {
+                next.setbacks += 1;
+                BatchState::Queued { not_before: now + after }
+            }
+            _ => {
+                next.attempts -= 1;
+                BatchState::Queued { not_before: 0 }
+            }
+        };
+        let progress = self.progress_mut(table);
+        if next.attempt().is_none() {
+            progress.litter.extend(attempt.staging.iter().cloned());
+        }
+        if let Outcome::Failed(fault) = outcome {
+            let signature = signature(&fault.message);
+            for job in &batch.jobs {
+                let streak = &mut progress.debt_mut(*job).streak;
+                let count = streak.take().filter(|(last, _)| *last == signature).map_or(0, |(_, count)| count);
+                *streak = Some((signature.clone(), count + 1));
+            }
+        }
+        if matches!(outcome, Outcome::Done | Outcome::Shaped(_)) {
+            progress.batches.retain(|other| other.id != batch.id);
+            self.finish_batch(report, &batch, &attempt, outcome);
+        } else {
+            *progress.batch_mut(batch.id).expect("found above") = next;
+            // Cancelled, or overtaken by a reset of the table.
+            let resets = progress.reset.is_some();
+            progress.dissolve(|other| other.id == batch.id && (other.jobs.is_empty() || resets && other.work == Work::Load));
+        }
+    }
+
+    fn finish_batch(&mut self, report: &Report, batch: &Batch, attempt: &Attempt, outcome: &Outcome) {
+        let (now, table) = (self.now, report.table);
+        let schedule = self.versions.get(&attempt.version).filter(|_| batch.work == Work::Load).map(|v| v.schedule.clone());
+        let progress = self.progress_mut(table);
+        if let Some(schedule) = schedule {
+            // A partial interval holds rows, but is not done.
+            let whole = Range::new(batch.range.start, schedule.unit.floor(batch.range.end));
+            progress.done.extend(RangeSet::from(whole).minus(&batch.stale).iter());
+            progress.loaded.insert(if schedule.class == Class::TimeRange { whole } else { batch.range });
+            progress.dirty.remove(batch.range);
+            progress.restored &= !batch.reset;
+            let took = now - attempt.started_at;
+            progress.pace = Some(progress.pace.map_or(took, |pace| (3 * pace + took) / 4));
+            for job in &batch.jobs {
+                let debt = progress.debt_mut(*job);
+                debt.finished_batches += 1;
+                debt.streak = None;
+            }
+        }
+        match (batch.work, outcome) {
+            (Work::Clear, _) => progress.dirty = RangeSet::new(),
+            (Work::Shape, Outcome::Shaped(shape)) => self.shapes.insert(table, Shape { shaped_at: now, ..shape.clone() }),
+            (Work::Views, _) => {
+                self.show(table, &report.views, true);
+                self.after_views(table, &batch.jobs);
+            }
+            _ => {}
+        }
+    }
+
+    fn record_attempt(&mut self, report: &Report, outcome: &str, fault: Option<&Fault>) {
+        let Some(batch) = self.progress(report.table).batch(report.batch) else { return };
+        let Some(attempt) = batch.attempt() else { return };
+        let step = attempt.registered.as_ref();
+        let record = AttemptRecord {
+            batch: batch.id,
+            token: attempt.token.clone(),
+            number: batch.attempts,
+            job: batch.jobs.first().copied().unwrap_or_default(),
+            model: self.subject(report.table),
+            work: batch.work,
+            range: batch.range,
+            execution_time: batch.execution_time,
+            started_at: attempt.started_at,
+            ended_at: (outcome != "running").then_some(self.now),
+            outcome: outcome.into(),
+            worker: fault.and_then(|fault| fault.worker.clone()).or(step.map(|step| step.worker.clone())),
+            query_id: fault.and_then(|fault| fault.query_id.clone()).or(step.map(|step| step.query_id.clone())),
+            fault: fault.cloned(),
+            journal: report.journal.clone(),
+        };
+        self.changes.attempts.push(record);
+    }
+}
+
+/// An error without its numbers, so that dates, positions and ids do not make failures differ.
+fn signature(message: &str) -> String {
+    message.chars().filter(|c| !c.is_ascii_digit()).take(200).collect()
+}

@@ -1,0 +1,72 @@
+//! Computing loaded ranges again.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use mesh_time::{Range, RangeSet};
+
+use crate::{Class, Error, Graph, JobId, JobKind, JobOptions, Ledger, PROD, Result};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Restatement {
+    pub environment: String,
+    pub models: BTreeSet<String>,
+    pub range: Range,
+    pub options: JobOptions,
+}
+
+impl Ledger {
+    /// Makes the range owed in each model and in all that was computed from it. In prod that
+    /// includes the models' tables in other environments. In dev, prod's tables are left alone.
+    pub fn restate(&mut self, request: &Restatement) -> Result<JobId> {
+        let in_prod = request.environment == PROD;
+        let environment = self.require_environment(&request.environment)?;
+        let graph = Graph::new(self, &request.environment, &environment.release);
+        let mut asked = BTreeMap::new();
+        for model in &request.models {
+            let version = self.version_in(graph.release(), model);
+            let Some((table, version)) = version.and_then(|version| Some((version.table?, version))) else { continue };
+            if version.schedule.disable_restatement && in_prod {
+                return Err(Error::Refused(format!(
+                    "{model} cannot be restated: its history would be lost\n  hint: set `disable_restatement false` in its kind, and plan"
+                )));
+            }
+            if !in_prod && self.is_in_prod(table) {
+                return Err(Error::Refused(format!(
+                    "{model} in {} is prod's own table\n  hint: restate it in prod, which reaches every environment",
+                    request.environment
+                )));
+            }
+            asked.insert(table, RangeSet::from(request.range));
+        }
+        if in_prod {
+            let others = self.tables.iter().filter(|(_, table)| request.models.contains(&table.model));
+            asked.extend(others.map(|(id, _)| (*id, request.range.into())));
+        }
+        let job = self.start_job(JobKind::Restatement, &request.environment, request.options.clone());
+        self.redo(job, asked);
+        // What is missing or failed in the range is asked for too.
+        for table in &graph.order {
+            let (version, progress) = (&graph.nodes[table].version, self.progress(*table));
+            let own = self.version_in(graph.release(), &version.model).is_some_and(|own| own.table == Some(*table));
+            if own && request.models.contains(&version.model) && version.schedule.class == Class::TimeRange {
+                let range = version.schedule.unit.outward(request.range);
+                let start = version.schedule.unit.floor(version.schedule.start);
+                let reached = Range::new(start, version.schedule.unit.floor(super::follow::end_of(&progress.touched)));
+                let gaps = RangeSet::from(range.intersect(reached)).minus(&progress.done);
+                self.fill(job, *table, &graph.nodes[table], &gaps);
+            }
+        }
+        if !self.is_owed(job) {
+            return Err(Error::Refused(format!(
+                "nothing is loaded in {} to restate\n  hint: `mesh status` shows what each model holds",
+                request.range
+            )));
+        }
+        Ok(job)
+    }
+
+    pub fn require_environment(&self, name: &str) -> Result<&std::sync::Arc<crate::Environment>> {
+        let missing = || Error::Refused(format!("environment '{name}' does not exist\n  hint: `mesh plan {name}` creates it"));
+        self.environment(name).ok_or_else(missing)
+    }
+}
