@@ -1,0 +1,5 @@
+mod additions;
+mod analysis;
+mod tables;
+mod tokens;
+mod translate;
