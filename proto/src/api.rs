@@ -85,7 +85,7 @@ pub struct StepResult {
     pub failure: Option<Failure>,
     /// The audits that found rows. A blocking one rolled the step back; `failure` is then `None`.
     pub findings: Vec<Finding>,
-    /// The rows of its last query.
+    /// The rows of its queries.
     pub rows: TextRows,
 }
 

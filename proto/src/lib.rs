@@ -14,4 +14,4 @@ pub mod wire;
 pub use api::{Batches, Description, Finding, Handle, Settled, StepResult, Upload, WorkerApi, WorkerInfo};
 pub use client::{Client, ClientOptions, ClientTls};
 pub use error::{CallError, Failure, FailureClass, causes};
-pub use step::{Audit, Evidence, LoadSource, Statement, Step};
+pub use step::{Audit, Evidence, LoadSource, Statement, Step, only_changes_session};

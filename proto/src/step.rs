@@ -1,6 +1,6 @@
 use std::collections::BTreeMap;
 
-use mesh_sql::Column;
+use mesh_sql::{Column, Dialect, TableName, tokenize};
 use serde::{Deserialize, Serialize};
 
 /// Statements that run in order on one session. A step carries all that it needs, so any worker can
@@ -45,10 +45,10 @@ pub enum Statement {
         sql: String,
         audits: Vec<Audit>,
     },
-    /// Inserts rows into `table`, matching columns by name and casting them to their types. Without
-    /// transactions a load is not fenced, so there the table must be private to the attempt.
+    /// Inserts rows into `table`, casting their cells, in order, to `columns`. Without transactions a
+    /// load is not fenced, so there the table must be private to the attempt.
     Load {
-        table: String,
+        table: TableName,
         columns: Vec<Column>,
         source: LoadSource,
     },
@@ -135,5 +135,17 @@ impl Statement {
                 format!("-- load the Python model's rows into {table}")
             }
         }
+    }
+}
+
+/// Whether a user's statement changes nothing but its session. Steps do not share sessions, so such a
+/// statement runs again in each step that needs it.
+pub fn only_changes_session(sql: &str, dialect: Dialect) -> bool {
+    let tokens = tokenize(sql, dialect).unwrap_or_default();
+    let mut words = tokens.iter().filter(|token| !token.is_trivia() && !token.is_any(&["or", "replace"]));
+    match (words.next(), words.next()) {
+        (Some(first), Some(second)) if first.is("create") => second.is_any(&["temp", "temporary"]),
+        (Some(first), _) => first.is_any(&["set", "reset", "use", "declare", "add", "cache"]),
+        (None, _) => false,
     }
 }
