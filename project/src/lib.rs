@@ -9,14 +9,17 @@ mod context;
 mod dbt;
 mod error;
 mod kind;
+mod lineage;
 mod model;
 mod project;
 mod render;
 pub mod seed;
+mod window;
 
 pub use config::{Categorize, Config, Naming, PlanSettings, Root, SuffixTarget, TableNaming};
 pub use context::{Change, NoTables, RenderContext, Rendered, RenderedAudit, Rows, Source, Stage, Tables};
 pub use error::{Error, Result};
 pub use kind::{Kind, OnChange, Scd2, Scd2By};
+pub use lineage::{ColumnId, Direction, Hop, Lineage};
 pub use model::{Audit, Body, Call, Model, PythonModule, Scope, Template};
 pub use project::{Hooks, Loaded, Project};

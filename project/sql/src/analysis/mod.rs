@@ -12,7 +12,7 @@ use crate::outline::is_query;
 use crate::tree::{self, Nodes};
 use crate::{Dialect, Error, Result, TableName, TokenKind};
 
-/// The column names of a table, where they are known.
+/// The column names of a table, where they are known. `*` stands for further ones that are not.
 pub type Catalog<'a> = &'a dyn Fn(&TableName) -> Option<Vec<String>>;
 
 /// A column of a table that the query reads. `*` stands for all of its columns.
@@ -94,7 +94,7 @@ impl Output {
     }
 
     /// One of the columns that a star stands for.
-    pub fn narrowed(&self, column: &str) -> Output {
+    fn narrowed(&self, column: &str) -> Output {
         let mut inputs = self.inputs.clone();
         let named = |origin: Origin| {
             if origin.column == "*" { Origin { column: column.to_owned(), ..origin } } else { origin }
@@ -116,6 +116,11 @@ impl Analysis {
     /// The names of the result's columns, if every one is known.
     pub fn names(&self) -> Option<Vec<String>> {
         self.outputs.iter().map(|output| output.name.clone()).collect()
+    }
+
+    /// The column of this name, be it listed or one that a star may stand for.
+    pub fn column(&self, name: &str) -> Option<Output> {
+        scope::column(&self.outputs, name)
     }
 
     /// The tables of unknown columns whose gaining one could change the result.

@@ -145,15 +145,11 @@ impl<'r> Resolver<'r> {
         let Some(table) = TableName::from_parts(parts) else {
             return vec![Output::star(Inputs::doubt("a table's name has more than three parts".to_owned()))];
         };
-        let output = |name: String| Output {
-            inputs: Inputs::column(&table, &name),
-            name: Some(name),
-            ..Output::default()
+        let output = |name: String| match Inputs::column(&table, &name) {
+            inputs if name == "*" => Output::star(inputs),
+            inputs => Output { inputs, name: Some(name), ..Output::default() },
         };
-        match (self.catalog)(&table) {
-            Some(columns) => columns.into_iter().map(output).collect(),
-            None => vec![Output::star(Inputs::column(&table, "*"))],
-        }
+        (self.catalog)(&table).unwrap_or_else(|| vec!["*".to_owned()]).into_iter().map(output).collect()
     }
 
     /// Columns that may come from anything that `nodes` read.
