@@ -1,0 +1,93 @@
+//! Audits, many to a query.
+
+use mesh_project::RenderedAudit;
+use mesh_proto::{Audit, Statement, Step};
+use mesh_sql::tokenize;
+use mesh_time::Range;
+
+use crate::change::derived;
+use crate::{Audits, Result, Target, join};
+
+const SAMPLE_ROWS: usize = 5;
+/// Each subquery adds stages to a Trino query, which may have only so many.
+const MAX_SUBQUERIES: usize = 24;
+
+/// A read-only step that audits what the table holds in a range.
+pub fn audit(target: &Target, range: Range, audits: Audits) -> Result<Option<Step>> {
+    let checks = checks(target, &stored(target, &target.sql(), range)?, audits)?;
+    Ok((!checks.is_empty()).then(|| target.step("audit", checks)))
+}
+
+/// What a batch's audits read in `table`: its range, or all of it for other kinds.
+pub(crate) fn stored(target: &Target, table: &str, range: Range) -> Result<String> {
+    let in_range = target.in_range(range, |column| target.ident(column))?;
+    Ok(in_range.map_or(table.to_owned(), |condition| format!("(SELECT * FROM {table} WHERE {condition})")))
+}
+
+/// The statements that run a model's audits on `this`.
+pub(crate) fn checks(target: &Target, this: &str, audits: Audits) -> Result<Vec<Statement>> {
+    if target.model.audits.is_empty() {
+        return Ok(Vec::new());
+    }
+    Ok(check_statements(target, this, &audits(this)?))
+}
+
+/// Whether the audit can be counted in a scan that it shares with others.
+pub(crate) fn shares_scan(target: &Target, audit: &RenderedAudit) -> bool {
+    let has_subquery =
+        |sql| tokenize(sql, target.dialect()).map_or(true, |all| all.iter().any(|token| token.is("select")));
+    audit.row_condition.as_ref().is_some_and(|condition| !has_subquery(condition))
+}
+
+/// Counts the failing rows of `audits`, in their order. Their row conditions are on `this`.
+pub(crate) fn check_statements(target: &Target, this: &str, audits: &[RenderedAudit]) -> Vec<Statement> {
+    let mut subqueries = 0;
+    let is_full = |audit: &RenderedAudit| {
+        let is_subquery = !shares_scan(target, audit);
+        subqueries += usize::from(is_subquery);
+        is_subquery && subqueries % MAX_SUBQUERIES == 0
+    };
+    audits.split_inclusive(is_full).map(|audits| check(target, this, audits)).collect()
+}
+
+fn check(target: &Target, this: &str, audits: &[RenderedAudit]) -> Statement {
+    let (scanned, others): (Vec<_>, Vec<_>) =
+        audits.iter().enumerate().partition(|(_, audit)| shares_scan(target, audit));
+    let count = |index: usize, condition: &str| {
+        format!("count(CASE WHEN {condition}\n THEN 1 END) AS failed_{index}")
+    };
+    let mut parts = Vec::new();
+    if !scanned.is_empty() {
+        let counts = join(&scanned, ", ", |(index, audit)| {
+            count(*index, audit.row_condition.as_deref().unwrap_or_default())
+        });
+        parts.push(format!("SELECT {counts} FROM {this} AS mesh_audited"));
+    }
+    if !others.is_empty() {
+        let counts = join(&others, ", ", |(index, _)| count(*index, &format!("mesh_audit = {index}")));
+        let failing = |(index, audit): &(usize, &RenderedAudit)| {
+            format!("SELECT {index} AS mesh_audit FROM {}", derived(&audit.query, "mesh_failing"))
+        };
+        parts.push(format!(
+            "SELECT {counts} FROM {}",
+            derived(&join(&others, "\nUNION ALL\n", failing), "mesh_audited")
+        ));
+    }
+    let sql = match parts.as_slice() {
+        [rows, others] => {
+            let counts = join(0..audits.len(), ", ", |index| format!("failed_{index}"));
+            format!(
+                "SELECT {counts} FROM {} CROSS JOIN {}",
+                derived(rows, "mesh_rows"),
+                derived(others, "mesh_others")
+            )
+        }
+        _ => parts.concat(),
+    };
+    let audit = |audit: &RenderedAudit| Audit {
+        name: audit.name.clone(),
+        blocking: audit.blocking,
+        sample: format!("SELECT * FROM {} LIMIT {SAMPLE_ROWS}", derived(&audit.query, "mesh_failing")),
+    };
+    Statement::Check { sql, audits: audits.iter().map(audit).collect() }
+}

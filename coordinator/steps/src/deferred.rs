@@ -1,0 +1,81 @@
+//! Time-range batches that are audited and published together, where each statement is dear.
+
+use mesh_project::RenderedAudit;
+use mesh_proto::{Finding, Step, StepResult};
+use mesh_sql::TableName;
+use mesh_time::{Range, RangeSet};
+use serde::{Deserialize, Serialize};
+
+use crate::audit::check_statements;
+use crate::change::{Change, Old};
+use crate::write::publish;
+use crate::{Result, Target, join};
+
+/// A batch that is written, and not yet audited or published.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Deferred {
+    pub(crate) range: Range,
+    /// Where its rows wait, unless they are in the table already.
+    pub(crate) staging: Option<TableName>,
+    /// Each row condition holds only for rows of this batch.
+    pub(crate) audits: Vec<RenderedAudit>,
+    pub(crate) partitioned_by: Vec<String>,
+    pub(crate) session: Vec<(String, String)>,
+}
+
+/// One step for the audits of all the batches. Give its result to [`verdicts`].
+pub fn audit_together(target: &Target, batches: &[&Deferred]) -> Option<Step> {
+    // One batch's failure must not end the step for the others.
+    let advisory = |audit: &RenderedAudit| RenderedAudit { blocking: false, ..audit.clone() };
+    let audits: Vec<_> = batches.iter().flat_map(|batch| &batch.audits).map(advisory).collect();
+    let (direct, staged): (Vec<&Deferred>, Vec<&Deferred>) =
+        batches.iter().partition(|batch| batch.staging.is_none());
+    let mut parts = Vec::new();
+    if !staged.is_empty() {
+        parts.push(staged_rows(target, &staged));
+    }
+    if !direct.is_empty() {
+        // The same condition was built when each batch was written, so it cannot fail now.
+        let in_ranges =
+            Old::Ranges(ranges(&direct)).condition(target, "target", "").unwrap_or("true".to_owned());
+        parts.push(format!("{} AS target WHERE {in_ranges}", target.select(&target.sql())));
+    }
+    let checks = check_statements(target, &format!("({})", parts.join("\nUNION ALL\n")), &audits);
+    (!checks.is_empty()).then(|| Step { session: batches[0].session.clone(), ..target.step("audit", checks) })
+}
+
+/// Each batch's findings, as if it had been audited alone.
+pub fn verdicts(batches: &[&Deferred], result: &StepResult) -> Vec<Vec<Finding>> {
+    let mut first = 0;
+    let of_batch = |batch: &&Deferred| {
+        let own = |finding: &Finding| {
+            let position = finding.position.checked_sub(first)?;
+            Some(Finding { position, blocking: batch.audits.get(position)?.blocking, ..finding.clone() })
+        };
+        let findings = result.findings.iter().filter_map(own).collect();
+        first += batch.audits.len();
+        findings
+    };
+    batches.iter().map(of_batch).collect()
+}
+
+/// Moves the staged batches into the table, in one commit where the format has one. The steps can be
+/// repeated.
+pub fn publish_together(target: &Target, batches: &[&Deferred]) -> Result<Vec<Step>> {
+    let staged: Vec<&Deferred> = batches.iter().copied().filter(|batch| batch.staging.is_some()).collect();
+    let Some(first) = staged.first() else { return Ok(Vec::new()) };
+    let change = Change::Replace(Old::Ranges(ranges(&staged)));
+    let mut steps = publish(target, &first.partitioned_by, &change, &staged_rows(target, &staged))?;
+    steps.iter_mut().for_each(|step| step.session.extend(first.session.clone()));
+    Ok(steps)
+}
+
+fn staged_rows(target: &Target, batches: &[&Deferred]) -> String {
+    let tables = batches.iter().flat_map(|batch| &batch.staging);
+    join(tables, "\nUNION ALL\n", |table| target.select(&table.sql(target.dialect())))
+}
+
+/// Adjacent ranges become one, which keeps conditions short.
+fn ranges(batches: &[&Deferred]) -> Vec<Range> {
+    batches.iter().map(|batch| batch.range).collect::<RangeSet>().iter().collect()
+}
