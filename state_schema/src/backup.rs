@@ -20,11 +20,18 @@ impl State {
         let store = self.store();
         let mut records = store.read(-1).await?.records;
         records.sort_by(|a, b| (&a.kind, &a.key).cmp(&(&b.kind, &b.key)));
-        let mut batches: Vec<u64> = store.attempts(&AttemptFilter { limit: usize::MAX, ..Default::default() }).await?.iter().map(|a| a.batch).collect();
+        let mut batches: Vec<u64> = store
+            .attempts(&AttemptFilter { limit: usize::MAX, ..Default::default() })
+            .await?
+            .iter()
+            .map(|a| a.batch)
+            .collect();
         batches.dedup();
         let mut attempts = Vec::new();
         for batch in batches {
-            attempts.extend(store.attempts(&AttemptFilter { batch: Some(batch), model: None, limit: usize::MAX }).await?);
+            attempts.extend(
+                store.attempts(&AttemptFilter { batch: Some(batch), model: None, limit: usize::MAX }).await?,
+            );
         }
         let (documents, mut events) = (store.documents(None).await?, store.events(usize::MAX).await?);
         events.reverse();
@@ -39,12 +46,18 @@ impl State {
         }
         self.transact(|ledger| {
             if ledger.coordinators.values().any(|coordinator| coordinator.expires_at > ledger.now) {
-                return Err(Error::Refused("a plan or run is using this state\n  hint: let it finish, or stop it, and import again".into()));
+                return Err(Error::Refused(
+                    "a plan or run is using this state\n  hint: let it finish, or stop it, and import again"
+                        .into(),
+                ));
             }
             let last_batch = ledger.settings().last_batch;
             ledger.replace(&backup.records)?;
             ledger.distrust(salt, last_batch);
-            ledger.changes.documents.extend(backup.documents.into_iter().map(|(key, body)| (key, body.into())));
+            ledger
+                .changes
+                .documents
+                .extend(backup.documents.into_iter().map(|(key, body)| (key, body.into())));
             ledger.changes.attempts = backup.attempts;
             ledger.changes.events = if last_batch == 0 { backup.events } else { Vec::new() };
             ledger.record_event(by, "import", None, "restored a backup".into());
@@ -58,9 +71,10 @@ impl Ledger {
     fn distrust(&mut self, salt: u64, last_batch: u64) {
         let settings = self.settings_mut();
         (settings.salt, settings.last_batch) = (salt, settings.last_batch.max(last_batch));
-        self.coordinators.iter().map(|(id, _)| *id).collect::<Vec<_>>().into_iter().for_each(|id| self.resign(id));
+        self.resign_ended(|_| true);
         for table in self.tables.iter().map(|(id, _)| *id).collect::<Vec<TableId>>() {
-            let builds_on_itself = self.version_of(table).is_some_and(|version| version.schedule.class == Class::Sequential);
+            let builds_on_itself =
+                self.version_of(table).is_some_and(|version| version.schedule.class == Class::Sequential);
             let progress = self.progress_mut(table);
             progress.touched = Range::ALL.into();
             progress.restored = builds_on_itself;
@@ -68,7 +82,8 @@ impl Ledger {
         // Views may have moved since. Version 0 makes the next plan point each of them again.
         for name in self.environments.iter().map(|(name, _)| name.clone()).collect::<Vec<_>>() {
             let environment = self.environments.entry(name);
-            let views: Vec<_> = environment.release.views().map(|shown| crate::Shown { version: 0, ..shown }).collect();
+            let views: Vec<_> =
+                environment.release.views().map(|shown| crate::Shown { version: 0, ..shown }).collect();
             environment.shown.extend(views);
         }
     }

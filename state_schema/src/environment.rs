@@ -1,7 +1,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use mesh_sql::TableName;
-use mesh_time::Millis;
+use mesh_time::{Millis, RangeSet};
 use serde::{Deserialize, Serialize};
 
 use crate::records::is_default;
@@ -41,14 +41,10 @@ pub struct Release {
     pub skip_backfill: bool,
     /// How long the environment lives after this plan.
     pub ttl: Option<Millis>,
-    pub statements: Statements,
-}
-
-/// Statements that run around each plan and run of the environment.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Statements {
-    pub before_all: Vec<String>,
-    pub after_all: Vec<String>,
+    /// Ranges whose signals said "not yet" when the plan was made.
+    pub withheld: BTreeMap<String, RangeSet>,
+    /// Each project's `before_all` and `after_all`, as the coordinator stores them.
+    pub hooks: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -68,7 +64,9 @@ pub struct Shown {
 impl Release {
     /// The views that it asks for.
     pub fn views(&self) -> impl Iterator<Item = Shown> + '_ {
-        self.models.values().filter_map(|entry| Some(Shown { view: entry.view.clone()?, version: entry.version }))
+        self.models
+            .values()
+            .filter_map(|entry| Some(Shown { view: entry.view.clone()?, version: entry.version }))
     }
 
     pub fn versions(&self) -> impl Iterator<Item = VersionId> + '_ {

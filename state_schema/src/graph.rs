@@ -27,7 +27,8 @@ pub struct Node {
 impl Graph {
     pub fn new(ledger: &Ledger, environment: &str, release: &Release) -> Graph {
         let prod = ledger.prod().cloned().unwrap_or_default();
-        let mut graph = Graph { environment: environment.into(), own: release.clone(), prod, ..Graph::default() };
+        let mut graph =
+            Graph { environment: environment.into(), own: release.clone(), prod, ..Graph::default() };
         let mut waiting: Vec<VersionId> = release.versions().collect();
         // Own versions first: a parent that prod pulls in must not replace one of them.
         waiting.reverse();
@@ -37,7 +38,8 @@ impl Graph {
             let Some(table) = own.table.filter(|table| !graph.nodes.contains_key(table)) else { continue };
             let in_prod = ledger.is_in_prod(table).then(|| ledger.links().version[&table]);
             // A plan for prod may bring its own audits and settings, since those change no rows.
-            let only_metadata = |prod: &Version| environment == PROD && prod.shape == own.shape && prod.reads == own.reads;
+            let only_metadata =
+                |prod: &Version| environment == PROD && prod.shape == own.shape && prod.reads == own.reads;
             let node = match in_prod.map(|id| (id, &ledger.versions[&id])) {
                 Some((prod_id, prod)) if prod_id == id || !only_metadata(prod) => {
                     Node { id: prod_id, version: prod.clone(), from_prod: true }
@@ -45,7 +47,9 @@ impl Graph {
                 _ => Node { id, version: own.clone(), from_prod: false },
             };
             if node.from_prod {
-                pulled.extend(node.version.reads.iter().filter_map(|read| ledger.links().version.get(&read.table)));
+                pulled.extend(
+                    node.version.reads.iter().filter_map(|read| ledger.links().version.get(&read.table)),
+                );
             }
             graph.nodes.insert(table, node);
         }

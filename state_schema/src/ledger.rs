@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use crate::records::{Records, Stored};
 use crate::store::{Changes, Record};
 use crate::{
-    Batch, BatchId, Coordinator, CoordinatorId, Environment, Event, Job, JobId, PROD, Progress, Release, Result, Shape,
-    Table, TableId, Version, VersionId,
+    Batch, BatchId, Coordinator, CoordinatorId, Environment, Event, Job, JobId, PROD, Progress, Release,
+    Result, Shape, Table, TableId, Version, VersionId,
 };
 
 /// All live state. Its size follows the number of tables and ranges, never that of batches.
@@ -42,6 +42,18 @@ pub(crate) struct Settings {
     pub salt: u64,
     pub janitor_at: Millis,
     pub paused_models: BTreeSet<String>,
+    pub totals: Totals,
+}
+
+/// Counters over all coordinators, which are too short-lived to be scraped themselves.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Totals {
+    pub batches: u64,
+    pub batch_millis: u64,
+    pub retries: u64,
+    pub failures: u64,
+    pub take_overs: u64,
 }
 
 /// Derived from versions and environments, and rebuilt when those change.
@@ -63,7 +75,10 @@ impl Ledger {
 
     /// The tables and environments that owe anything, parents first.
     pub fn busy(&self) -> impl Iterator<Item = (TableId, &Progress)> {
-        self.busy.iter().map(|table| (*table, self.progress(*table))).filter(|(_, progress)| progress.is_busy())
+        self.busy
+            .iter()
+            .map(|table| (*table, self.progress(*table)))
+            .filter(|(_, progress)| progress.is_busy())
     }
 
     /// Every batch that was claimed and is not done.
@@ -100,22 +115,32 @@ impl Ledger {
     /// The release that says which tables a job may write.
     pub fn release_of(&self, job: JobId) -> Option<&Release> {
         let job = self.jobs.get(&job)?;
-        job.release.as_ref().or_else(|| self.environments.get(&job.environment).map(|environment| &environment.release))
+        job.release
+            .as_ref()
+            .or_else(|| self.environments.get(&job.environment).map(|environment| &environment.release))
     }
 
     /// Some coordinator that still renews its lease works on the job.
     pub fn is_attended(&self, job: JobId) -> bool {
-        self.coordinators.values().any(|coordinator| coordinator.expires_at > self.now && coordinator.jobs.contains(&job))
+        self.coordinators
+            .values()
+            .any(|coordinator| coordinator.expires_at > self.now && coordinator.jobs.contains(&job))
     }
 
     /// A model's name, or for an environment's id, a name for its views.
     pub fn subject(&self, table: TableId) -> String {
-        let views = || self.environments.iter().find(|(_, e)| e.id == table).map(|(name, _)| format!("views of {name}"));
+        let views = || {
+            self.environments.iter().find(|(_, e)| e.id == table).map(|(name, _)| format!("views of {name}"))
+        };
         self.tables.get(&table).map(|table| table.model.clone()).or_else(views).unwrap_or_default()
     }
 
     pub fn paused_models(&self) -> &BTreeSet<String> {
         &self.settings().paused_models
+    }
+
+    pub fn totals(&self) -> Totals {
+        self.settings().totals
     }
 
     pub fn salt(&self) -> u64 {
@@ -173,11 +198,14 @@ impl Ledger {
                 }
             }
             links.children.values_mut().for_each(Vec::dedup);
-            for (table, version) in self.prod().iter().flat_map(|p| p.versions()).filter_map(|v| Some((table_of(v)?, v))) {
+            for (table, version) in
+                self.prod().iter().flat_map(|p| p.versions()).filter_map(|v| Some((table_of(v)?, v)))
+            {
                 links.version.insert(table, version);
                 links.in_prod.insert(table);
             }
-            links.visible = self.environments.values().flat_map(|e| e.versions()).filter_map(table_of).collect();
+            links.visible =
+                self.environments.values().flat_map(|e| e.versions()).filter_map(table_of).collect();
             Arc::new(links)
         })
     }
@@ -230,10 +258,16 @@ impl Ledger {
     }
 
     fn reindex(&mut self, records: &[Record]) {
-        for table in records.iter().filter(|r| r.kind == "progress").filter_map(|r| r.key.parse::<TableId>().ok()) {
+        for table in
+            records.iter().filter(|r| r.kind == "progress").filter_map(|r| r.key.parse::<TableId>().ok())
+        {
             let (busy, leased) = (self.progress(table).is_busy(), !self.progress(table).batches.is_empty());
             for (set, member) in [(&mut self.busy, busy), (&mut self.leased, leased)] {
-                if member { set.insert(table) } else { set.remove(&table) };
+                if member {
+                    set.insert(table)
+                } else {
+                    set.remove(&table)
+                };
             }
         }
     }

@@ -20,11 +20,11 @@ mod transactions;
 mod version;
 
 pub use backup::Backup;
-pub use environment::{Entry, Environment, PROD, Release, Shown, Statements};
+pub use environment::{Entry, Environment, PROD, Release, Shown};
 pub use graph::{Graph, Node};
 pub use history::{AttemptFilter, AttemptRecord, Event};
 pub use job::{Coordinator, Job, JobKind, JobOptions};
-pub use ledger::Ledger;
+pub use ledger::{Ledger, Totals};
 pub use progress::{Attempt, Batch, BatchState, Debt, Fault, FaultKind, Progress, Registration, Work};
 pub use state::State;
 pub use table::{Read, Shape, Storage, Table};
@@ -43,7 +43,9 @@ pub const FORMAT: i64 = 1;
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Error {
     /// The state database cannot be reached now. Trying again may work.
-    #[error("the state database is unreachable: {0}\n  hint: check `state_connection`, and that the database is up")]
+    #[error(
+        "the state database is unreachable: {0}\n  hint: check `state_connection`, and that the database is up"
+    )]
     Unreachable(String),
     #[error("the state database refused: {0}")]
     Database(String),

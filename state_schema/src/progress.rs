@@ -116,7 +116,7 @@ pub enum BatchState {
 }
 
 /// One try at one batch.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Attempt {
     /// Never used twice. It names the attempt's steps and staging tables.
     pub token: String,
@@ -206,7 +206,11 @@ impl Batch {
 
     /// Why it goes no further by itself.
     pub fn fault(&self) -> Option<&Fault> {
-        if let BatchState::Held(_, fault) | BatchState::Failed(fault) = &self.state { Some(fault) } else { None }
+        if let BatchState::Held(_, fault) | BatchState::Failed(fault) = &self.state {
+            Some(fault)
+        } else {
+            None
+        }
     }
 }
 
@@ -230,7 +234,11 @@ impl Progress {
 
     /// Every range that is owed, being written, or failed.
     pub fn outstanding(&self) -> RangeSet {
-        self.debts.iter().flat_map(|debt| debt.owed.iter()).chain(self.loads().map(|batch| batch.range)).collect()
+        self.debts
+            .iter()
+            .flat_map(|debt| debt.owed.iter())
+            .chain(self.loads().map(|batch| batch.range))
+            .collect()
     }
 
     pub fn loads(&self) -> impl Iterator<Item = &Batch> {
@@ -247,7 +255,8 @@ impl Progress {
 
     /// The job still has something to do here.
     pub fn owes(&self, job: JobId) -> bool {
-        self.debt(job).is_some_and(Debt::is_open) || self.batches.iter().any(|batch| batch.jobs.contains(&job))
+        self.debt(job).is_some_and(Debt::is_open)
+            || self.batches.iter().any(|batch| batch.jobs.contains(&job))
     }
 
     pub(crate) fn batch_mut(&mut self, id: BatchId) -> Option<&mut Batch> {
@@ -264,7 +273,8 @@ impl Progress {
 
     /// Removes the batches that hold no lease and match, and gives their work back to their jobs.
     pub(crate) fn dissolve(&mut self, matches: impl Fn(&Batch) -> bool) {
-        let idle: Vec<Batch> = self.batches.extract_if(.., |batch| batch.attempt().is_none() && matches(batch)).collect();
+        let idle: Vec<Batch> =
+            self.batches.extract_if(.., |batch| batch.attempt().is_none() && matches(batch)).collect();
         for batch in idle {
             if batch.reset {
                 // The table may be half rebuilt, so no cancel may take this back.

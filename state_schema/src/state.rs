@@ -39,13 +39,18 @@ impl State {
 
     /// Calls `decide` on the current ledger with all other writers locked out, and commits what it
     /// changed. If it fails, nothing is written. After `Unreachable`, the commit may have happened.
-    pub async fn transact<T: Send>(&mut self, decide: impl FnOnce(&mut Ledger) -> Result<T> + Send) -> Result<T> {
+    pub async fn transact<T: Send>(
+        &mut self,
+        decide: impl FnOnce(&mut Ledger) -> Result<T> + Send,
+    ) -> Result<T> {
         let known = std::mem::replace(&mut self.revision, -1);
         let (ledger, mut decide, mut decided) = (&mut self.ledger, Some(decide), None);
         let mut in_transaction = |delta| {
-            let result = catch_up(ledger, delta).and_then(|revision| Ok((revision, decide.take().expect("called once")(ledger)?)));
+            let result = catch_up(ledger, delta)
+                .and_then(|revision| Ok((revision, decide.take().expect("called once")(ledger)?)));
             let changes = Some(ledger.take_changes()).filter(|_| result.is_ok()).unwrap_or_default();
-            decided = Some(result.map(|(revision, value)| (revision + i64::from(!changes.is_empty()), value)));
+            decided =
+                Some(result.map(|(revision, value)| (revision + i64::from(!changes.is_empty()), value)));
             changes as Changes
         };
         self.store.write(known, &mut in_transaction).await?;

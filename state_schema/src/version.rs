@@ -5,9 +5,11 @@ use crate::records::is_default;
 use crate::{Read, TableId};
 
 /// A model's definition bound to a table and to its parents' tables. Environments share versions.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Version {
     pub model: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub project: String,
     /// Key of the stored model.
     pub definition: String,
     /// Covers the data parts of this model and of all its ancestors.
@@ -104,7 +106,9 @@ impl Schedule {
         match (self.class, self.batch_size) {
             (Class::Whole | Class::Once, _) => u64::from(!owed.is_empty()),
             (_, None) => owed.ranges().len() as u64,
-            (_, Some(size)) => owed.iter().map(|range| self.unit.count(range).div_ceil(size.max(1).into())).sum(),
+            (_, Some(size)) => {
+                owed.iter().map(|range| self.unit.count(range).div_ceil(size.max(1).into())).sum()
+            }
         }
     }
 }

@@ -40,7 +40,12 @@ impl Cron {
     /// The last tick at or before `time`.
     pub fn last_tick(&self, time: Millis) -> Millis {
         let tick = self.compile().ok().and_then(|(pattern, zone)| {
-            pattern.find_previous_occurrence(&timestamp(time - time.rem_euclid(1_000)).to_zoned_datetime(zone), true).ok()
+            pattern
+                .find_previous_occurrence(
+                    &timestamp(time - time.rem_euclid(1_000)).to_zoned_datetime(zone),
+                    true,
+                )
+                .ok()
         });
         tick.map_or(Range::ALL.start, |tick| tick.timestamp().as_millisecond())
     }
@@ -48,7 +53,12 @@ impl Cron {
     /// The first tick after `time`.
     pub fn next_tick(&self, time: Millis) -> Millis {
         let tick = self.compile().ok().and_then(|(pattern, zone)| {
-            pattern.find_next_occurrence(&timestamp(time - time.rem_euclid(1_000)).to_zoned_datetime(zone), false).ok()
+            pattern
+                .find_next_occurrence(
+                    &timestamp(time - time.rem_euclid(1_000)).to_zoned_datetime(zone),
+                    false,
+                )
+                .ok()
         });
         tick.map_or(Range::ALL.end, |tick| tick.timestamp().as_millisecond())
     }
@@ -60,7 +70,8 @@ impl Cron {
         }
         // In UTC, so that a short day of the zone does not make a daily model hourly.
         let utc = Cron { zone: None, ..self.clone() };
-        let ticks: Vec<Millis> = std::iter::successors(Some(utc.next_tick(0)), |t| Some(utc.next_tick(*t))).take(14).collect();
+        let ticks: Vec<Millis> =
+            std::iter::successors(Some(utc.next_tick(0)), |t| Some(utc.next_tick(*t))).take(14).collect();
         let gap = ticks.windows(2).map(|pair| pair[1] - pair[0]).min().unwrap_or_default();
         let unit = Unit::ALL.into_iter().rev().find(|unit| unit.shortest() <= gap);
         unit.ok_or_else(|| self.invalid("it ticks more often than every five minutes"))

@@ -47,7 +47,8 @@ pub fn format_duration(length: Millis) -> String {
 /// Reads `30s`, `5m`, `1h 30m` or `2 days`.
 pub fn parse_duration(text: &str) -> Result<Millis, Error> {
     let days = jiff::SpanRelativeTo::days_are_24_hours();
-    let length = text.trim().parse::<Span>().and_then(|span| span.to_duration(days)).map(|d| d.as_millis() as Millis);
+    let length =
+        text.trim().parse::<Span>().and_then(|span| span.to_duration(days)).map(|d| d.as_millis() as Millis);
     length.ok().filter(|length| *length > 0).ok_or_else(|| Error {
         cause: format!("'{text}' is not a length of time"),
         hint: "write a number and a unit, such as 30s, 5m or 2h",
@@ -66,7 +67,8 @@ pub fn parse_end(text: &str, now: Millis) -> Result<Millis, Error> {
 
 fn parse(text: &str, now: Millis) -> Result<(Millis, bool), Error> {
     let trimmed = text.trim();
-    let parsed = relative(&trimmed.to_lowercase(), now).map(|time| (time, false)).or_else(|| absolute(trimmed));
+    let parsed =
+        relative(&trimmed.to_lowercase(), now).map(|time| (time, false)).or_else(|| absolute(trimmed));
     parsed.filter(|(time, _)| (Range::ALL.start..Range::ALL.end).contains(time)).ok_or_else(|| Error {
         cause: format!("'{text}' is not a date"),
         hint: "write 2025-03-21, '2025-03-21 09:30', yesterday or '3 days ago'",
@@ -99,7 +101,8 @@ fn absolute(text: &str) -> Option<(Millis, bool)> {
     }
     const DATES: [&str; 8] =
         ["%Y-%m-%d", "%Y/%m/%d", "%b %d %Y", "%b %d, %Y", "%B %d %Y", "%B %d, %Y", "%d %b %Y", "%d %B %Y"];
-    let date = DATES.iter().find_map(|format| Date::strptime(format, text).ok().filter(|date| date.year() >= 1000));
+    let date =
+        DATES.iter().find_map(|format| Date::strptime(format, text).ok().filter(|date| date.year() >= 1000));
     match date {
         Some(date) => Some((from_civil(date.into()), true)),
         None => text.parse().ok().filter(|_| text.len() > 10).map(|millis| (millis, false)),

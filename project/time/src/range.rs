@@ -59,7 +59,9 @@ impl fmt::Display for Range {
         match *self {
             Range::ALL => f.write_str("all time"),
             Range { start, end } if whole_days && end - start == DAY => f.write_str(&format_time(start)),
-            Range { start, end } if whole_days => write!(f, "{} .. {}", format_time(start), format_time(end - DAY)),
+            Range { start, end } if whole_days => {
+                write!(f, "{} .. {}", format_time(start), format_time(end - DAY))
+            }
             Range { start, end } => write!(f, "{} .. {}", with_time(start), with_time(end)),
         }
     }

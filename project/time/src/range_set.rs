@@ -46,7 +46,10 @@ impl RangeSet {
         if hit.is_empty() {
             return;
         }
-        let rest = [Range::new(self.0[hit.start].start, range.start), Range::new(range.end, self.0[hit.end - 1].end)];
+        let rest = [
+            Range::new(self.0[hit.start].start, range.start),
+            Range::new(range.end, self.0[hit.end - 1].end),
+        ];
         self.0.splice(hit, rest.into_iter().filter(|r| !r.is_empty()));
     }
 
@@ -147,7 +150,9 @@ mod tests {
     }
 
     fn instants(set: &RangeSet) -> BTreeSet<i64> {
-        assert!(set.iter().all(|r| !r.is_empty()) && set.0.windows(2).all(|pair| pair[0].end < pair[1].start));
+        assert!(
+            set.iter().all(|r| !r.is_empty()) && set.0.windows(2).all(|pair| pair[0].end < pair[1].start)
+        );
         set.iter().flat_map(|r| r.start..r.end).collect()
     }
 

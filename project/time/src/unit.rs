@@ -100,9 +100,11 @@ impl FromStr for Unit {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        Unit::ALL.into_iter().find(|unit| unit.name().eq_ignore_ascii_case(text.trim())).ok_or_else(|| Error {
-            cause: format!("'{text}' is not an interval unit"),
-            hint: "use year, month, day, hour, half_hour, quarter_hour or five_minute",
+        Unit::ALL.into_iter().find(|unit| unit.name().eq_ignore_ascii_case(text.trim())).ok_or_else(|| {
+            Error {
+                cause: format!("'{text}' is not an interval unit"),
+                hint: "use year, month, day, hour, half_hour, quarter_hour or five_minute",
+            }
         })
     }
 }

@@ -75,7 +75,10 @@ mod tests {
         for day in 0..800 {
             let (child, read) = (Range::new(day * DAY, (day + 1) * DAY), add_months(day * DAY, -1));
             let parent = Range::new(read, read + DAY);
-            assert!(window.reads(child).overlaps(parent) && window.readers(parent).overlaps(child), "{child}");
+            assert!(
+                window.reads(child).overlaps(parent) && window.readers(parent).overlaps(child),
+                "{child}"
+            );
         }
     }
 }

@@ -36,7 +36,11 @@ impl MemoryStore {
     fn delta(&self, contents: &Contents, known: i64) -> Delta {
         let complete = known < contents.deleted_at;
         let changed = contents.records.iter().filter(|(_, (revision, _))| complete || *revision > known);
-        let records = changed.map(|((kind, key), (_, body))| Record { kind: kind.clone(), key: key.clone(), body: Some(body.clone()) });
+        let records = changed.map(|((kind, key), (_, body))| Record {
+            kind: kind.clone(),
+            key: key.clone(),
+            body: Some(body.clone()),
+        });
         let now = self.started.1 + self.started.0.elapsed().as_millis() as Millis;
         Delta { revision: contents.revision, now, complete, records: records.collect() }
     }
@@ -71,9 +75,15 @@ impl Store for MemoryStore {
         contents.events.extend(changes.events);
         contents.documents.extend(changes.documents.into_iter().map(|(key, body)| (key, body.to_string())));
         if let Some(pruning) = changes.pruning {
-            contents.documents.retain(|key, _| !pruning.documents.contains(key.split('/').next().unwrap_or(key)));
-            let old = |attempt: &AttemptRecord| attempt.started_at < pruning.before || attempt.batch < pruning.before_batch;
-            contents.attempts.retain(|_, attempt| !old(attempt) || pruning.open_batches.contains(&attempt.batch));
+            contents
+                .documents
+                .retain(|key, _| !pruning.documents.contains(key.split('/').next().unwrap_or(key)));
+            let old = |attempt: &AttemptRecord| {
+                attempt.started_at < pruning.before || attempt.batch < pruning.before_batch
+            };
+            contents
+                .attempts
+                .retain(|_, attempt| !old(attempt) || pruning.open_batches.contains(&attempt.batch));
             contents.events.retain(|event| event.at >= pruning.before);
         }
         Ok(())
@@ -88,9 +98,13 @@ impl Store for MemoryStore {
     async fn attempts(&self, filter: &AttemptFilter) -> Result<Vec<AttemptRecord>> {
         let contents = self.lock();
         let chosen = contents.attempts.values().rev().filter(|attempt| {
-            filter.batch.is_none_or(|batch| batch == attempt.batch) && filter.model.as_ref().is_none_or(|model| *model == attempt.model)
+            filter.batch.is_none_or(|batch| batch == attempt.batch)
+                && filter.model.as_ref().is_none_or(|model| *model == attempt.model)
         });
-        let shown = |attempt: &AttemptRecord| AttemptRecord { journal: attempt.journal.clone().filter(|_| filter.batch.is_some()), ..attempt.clone() };
+        let shown = |attempt: &AttemptRecord| AttemptRecord {
+            journal: attempt.journal.clone().filter(|_| filter.batch.is_some()),
+            ..attempt.clone()
+        };
         Ok(chosen.take(filter.limit).map(shown).collect())
     }
 

@@ -55,7 +55,11 @@ pub struct Pruning {
 
 impl Changes {
     pub fn is_empty(&self) -> bool {
-        self.records.is_empty() && self.attempts.is_empty() && self.events.is_empty() && self.documents.is_empty() && self.pruning.is_none()
+        self.records.is_empty()
+            && self.attempts.is_empty()
+            && self.events.is_empty()
+            && self.documents.is_empty()
+            && self.pruning.is_none()
     }
 }
 

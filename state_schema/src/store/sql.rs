@@ -39,9 +39,14 @@ use Value::{Number, Text};
 impl From<sqlx::Error> for Error {
     fn from(error: sqlx::Error) -> Self {
         // Lost connections, shutdowns, full servers, timed-out transactions, and SQLite's "busy".
-        let passing = |code: &str| ["08", "53", "57", "25P03", "40"].iter().any(|c| code.starts_with(c) && code.len() == 5) || code == "5";
+        let passing = |code: &str| {
+            ["08", "53", "57", "25P03", "40"].iter().any(|c| code.starts_with(c) && code.len() == 5)
+                || code == "5"
+        };
         match &error {
-            sqlx::Error::Database(cause) if !cause.code().is_some_and(|code| passing(&code)) => Error::Database(cause.message().into()),
+            sqlx::Error::Database(cause) if !cause.code().is_some_and(|code| passing(&code)) => {
+                Error::Database(cause.message().into())
+            }
             sqlx::Error::Configuration(_) | sqlx::Error::Tls(_) => Error::Database(error.to_string()),
             _ => Error::Unreachable(error.to_string()),
         }
@@ -75,13 +80,19 @@ impl SqlStore {
         let url = match &self.location {
             Location::Postgres(url) => url.clone(),
             Location::File(path) => {
-                let path = path.to_string_lossy().replace('%', "%25").replace('?', "%3F").replace('#', "%23").replace(' ', "%20");
+                let path = path
+                    .to_string_lossy()
+                    .replace('%', "%25")
+                    .replace('?', "%3F")
+                    .replace('#', "%23")
+                    .replace(' ', "%20");
                 format!("sqlite://{path}?mode=rwc")
             }
             Location::Memory => "sqlite::memory:".into(),
         };
         let opening = tokio::time::timeout(std::time::Duration::from_secs(15), AnyConnection::connect(&url));
-        let mut connection = opening.await.map_err(|_| Error::Unreachable("no answer within 15s".into()))??;
+        let mut connection =
+            opening.await.map_err(|_| Error::Unreachable("no answer within 15s".into()))??;
         let setup = match self.is_postgres() {
             // A coordinator that freezes while it holds the lock must not stop the others.
             true => "SET idle_in_transaction_session_timeout = '10s'; SET client_min_messages = error",
@@ -102,7 +113,11 @@ impl SqlStore {
         if sqlx::raw_sql(exists).fetch_all(&mut *connection).await?.is_empty() {
             return Ok(0);
         }
-        Ok(self.fetch(connection, "SELECT format FROM mesh.head", []).await?.first().map_or(Ok(0), |row| row.try_get(0))?)
+        Ok(self
+            .fetch(connection, "SELECT format FROM mesh.head", [])
+            .await?
+            .first()
+            .map_or(Ok(0), |row| row.try_get(0))?)
     }
 
     /// Safe to run twice at once: the second waits for the lock, and finds nothing left to do.
@@ -166,7 +181,9 @@ impl SqlStore {
         let mut found = Vec::new();
         while !rows.is_empty() {
             let chunk: Vec<_> = rows.drain(..rows.len().min(CHUNK)).flatten().collect();
-            let row = |at: usize| format!("({})", (1..=N).map(|n| format!("${}", at * N + n)).collect::<Vec<_>>().join(","));
+            let row = |at: usize| {
+                format!("({})", (1..=N).map(|n| format!("${}", at * N + n)).collect::<Vec<_>>().join(","))
+            };
             let list = (0..chunk.len() / N).map(row).collect::<Vec<_>>().join(",");
             found.extend(self.fetch(connection, &statement.replace("{}", &list), chunk).await?);
         }
@@ -174,50 +191,85 @@ impl SqlStore {
     }
 
     async fn delta(&self, connection: &mut AnyConnection, head: &AnyRow, known: i64) -> Result<Delta> {
-        let (format, revision, deleted_at): (i64, i64, i64) = (head.try_get(0)?, head.try_get(1)?, head.try_get(2)?);
+        let (format, revision, deleted_at): (i64, i64, i64) =
+            (head.try_get(0)?, head.try_get(1)?, head.try_get(2)?);
         if format > FORMAT {
             return Err(Error::TooNew(format));
         }
         // A revision that went back means that the database was restored.
-        let mut delta = Delta { revision, now: head.try_get(3)?, complete: known < deleted_at || known > revision, records: Vec::new() };
+        let mut delta = Delta {
+            revision,
+            now: head.try_get(3)?,
+            complete: known < deleted_at || known > revision,
+            records: Vec::new(),
+        };
         if revision != known {
             let after = if delta.complete { -1 } else { known };
             let changed = "SELECT kind, name, body FROM mesh.records WHERE revision > $1";
             for row in self.fetch(connection, changed, [Number(after)]).await? {
-                delta.records.push(Record { kind: row.try_get(0)?, key: row.try_get(1)?, body: Some(row.try_get(2)?) });
+                delta.records.push(Record {
+                    kind: row.try_get(0)?,
+                    key: row.try_get(1)?,
+                    body: Some(row.try_get(2)?),
+                });
             }
         }
         Ok(delta)
     }
 
     async fn apply(&self, connection: &mut AnyConnection, revision: i64, mut changes: Changes) -> Result<()> {
-        let (kept, deleted): (Vec<_>, Vec<_>) = changes.records.iter().partition(|record| record.body.is_some());
-        let rows = kept.iter().map(|r| [Text(&r.kind), Text(&r.key), Number(revision), Text(r.body.as_deref().unwrap_or_default())]);
+        let (kept, deleted): (Vec<_>, Vec<_>) =
+            changes.records.iter().partition(|record| record.body.is_some());
+        let rows = kept.iter().map(|r| {
+            [Text(&r.kind), Text(&r.key), Number(revision), Text(r.body.as_deref().unwrap_or_default())]
+        });
         let upsert = "INSERT INTO mesh.records VALUES {} ON CONFLICT (kind, name) DO UPDATE SET revision = excluded.revision, body = excluded.body";
         self.for_rows(connection, upsert, rows.collect()).await?;
         let rows = deleted.iter().map(|record| [Text(&record.kind), Text(&record.key)]);
-        self.for_rows(connection, "DELETE FROM mesh.records WHERE (kind, name) IN (VALUES {})", rows.collect()).await?;
+        self.for_rows(
+            connection,
+            "DELETE FROM mesh.records WHERE (kind, name) IN (VALUES {})",
+            rows.collect(),
+        )
+        .await?;
 
         // One statement cannot write a row twice.
         let mut attempts: BTreeMap<(u64, String), (AttemptRecord, String, String)> = BTreeMap::new();
         for mut attempt in changes.attempts.drain(..) {
             let key = (attempt.batch, attempt.token.clone());
-            let journal = attempt.journal.take().or_else(|| Some(attempts.remove(&key)?.2)).unwrap_or_default();
+            let journal =
+                attempt.journal.take().or_else(|| Some(attempts.remove(&key)?.2)).unwrap_or_default();
             let body = to_json(&attempt);
             attempts.insert(key, (attempt, body, journal));
         }
         let rows = attempts.values().map(|(a, body, journal)| {
-            [Number(a.batch as i64), Text(&a.token), Text(&a.model), Number(a.started_at), Text(body), Text(journal)]
+            [
+                Number(a.batch as i64),
+                Text(&a.token),
+                Text(&a.model),
+                Number(a.started_at),
+                Text(body),
+                Text(journal),
+            ]
         });
         let upsert = "INSERT INTO mesh.attempts AS old VALUES {} ON CONFLICT (batch, token) \
                       DO UPDATE SET body = excluded.body, journal = COALESCE(NULLIF(excluded.journal, ''), old.journal)";
         self.for_rows(connection, upsert, rows.collect()).await?;
 
-        let events: Vec<(i64, String)> = changes.events.iter().map(|event| (event.at, to_json(event))).collect();
-        let rows = events.iter().zip(0..).map(|((at, body), position)| [Number(revision), Number(position), Number(*at), Text(body)]);
+        let events: Vec<(i64, String)> =
+            changes.events.iter().map(|event| (event.at, to_json(event))).collect();
+        let rows = events
+            .iter()
+            .zip(0..)
+            .map(|((at, body), position)| [Number(revision), Number(position), Number(*at), Text(body)]);
         self.for_rows(connection, "INSERT INTO mesh.events VALUES {}", rows.collect()).await?;
         let rows = changes.documents.iter().map(|(key, body)| [Text(key), Text(body)]);
-        self.for_rows(connection, "INSERT INTO mesh.documents VALUES {} ON CONFLICT (name) DO NOTHING", rows.collect()).await?;
+        self.for_rows(
+            connection,
+            "INSERT INTO mesh.documents VALUES {} ON CONFLICT (name) DO NOTHING",
+            rows.collect(),
+        )
+        .await?;
         if let Some(pruning) = &changes.pruning {
             self.prune(connection, pruning).await?;
         }
@@ -233,9 +285,14 @@ impl SqlStore {
             self.fetch(connection, documents, [Text(key)]).await?;
         }
         let open: Vec<String> = pruning.open_batches.iter().chain(&[0]).map(u64::to_string).collect();
-        let attempts = format!("DELETE FROM mesh.attempts WHERE (started_at < $1 OR batch < $2) AND batch NOT IN ({})", open.join(","));
-        self.fetch(connection, &attempts, [Number(pruning.before), Number(pruning.before_batch as i64)]).await?;
-        self.fetch(connection, "DELETE FROM mesh.events WHERE happened_at < $1", [Number(pruning.before)]).await?;
+        let attempts = format!(
+            "DELETE FROM mesh.attempts WHERE (started_at < $1 OR batch < $2) AND batch NOT IN ({})",
+            open.join(",")
+        );
+        self.fetch(connection, &attempts, [Number(pruning.before), Number(pruning.before_batch as i64)])
+            .await?;
+        self.fetch(connection, "DELETE FROM mesh.events WHERE happened_at < $1", [Number(pruning.before)])
+            .await?;
         Ok(())
     }
 
@@ -252,9 +309,12 @@ fn parse<T: serde::de::DeserializeOwned>(row: &AnyRow) -> Result<T> {
 #[async_trait]
 impl Store for SqlStore {
     async fn read(&self, known: i64) -> Result<Delta> {
-        let begin = if self.is_postgres() { "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY" } else { "BEGIN" };
+        let begin =
+            if self.is_postgres() { "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY" } else { "BEGIN" };
         self.with(async |connection| {
-            let head = self.first_row(connection, &format!("{begin}; SELECT {} FROM mesh.head", self.head())).await?;
+            let head = self
+                .first_row(connection, &format!("{begin}; SELECT {} FROM mesh.head", self.head()))
+                .await?;
             let delta = self.delta(connection, &head, known).await?;
             sqlx::raw_sql("COMMIT").execute(connection).await?;
             Ok(delta)
@@ -264,7 +324,10 @@ impl Store for SqlStore {
 
     async fn write(&self, known: i64, decide: &mut Decide<'_>) -> Result<()> {
         let lock = match self.is_postgres() {
-            true => format!("BEGIN ISOLATION LEVEL READ COMMITTED; SELECT {} FROM mesh.head FOR UPDATE", self.head()),
+            true => format!(
+                "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT {} FROM mesh.head FOR UPDATE",
+                self.head()
+            ),
             false => format!("BEGIN IMMEDIATE; SELECT {} FROM mesh.head", self.head()),
         };
         self.with(async |connection| {
@@ -285,7 +348,8 @@ impl Store for SqlStore {
         let rows = self.with(async |connection| match keys {
             Some(keys) => {
                 let rows = keys.iter().map(|key| [Text(key)]).collect();
-                self.for_rows(connection, "SELECT name, body FROM mesh.documents WHERE name IN ({})", rows).await
+                self.for_rows(connection, "SELECT name, body FROM mesh.documents WHERE name IN ({})", rows)
+                    .await
             }
             None => self.fetch(connection, "SELECT name, body FROM mesh.documents ORDER BY name", []).await,
         });
@@ -298,16 +362,27 @@ impl Store for SqlStore {
             (None, Some(model)) => ("''", "model = $1", Text(model)),
             (None, None) => ("''", "batch > $1", Number(0)),
         };
-        let query = format!("SELECT body, {journal} FROM mesh.attempts WHERE {condition} ORDER BY batch DESC, started_at DESC LIMIT $2");
+        let query = format!(
+            "SELECT body, {journal} FROM mesh.attempts WHERE {condition} ORDER BY batch DESC, started_at DESC LIMIT $2"
+        );
         let limit = Number(filter.limit.min(i64::MAX as usize) as i64);
         let rows = self.with(async |connection| self.fetch(connection, &query, [value, limit]).await).await?;
-        let read = |row: &AnyRow| Ok(AttemptRecord { journal: Some(row.try_get::<String, _>(1)?).filter(|j| !j.is_empty()), ..parse(row)? });
+        let read = |row: &AnyRow| {
+            Ok(AttemptRecord {
+                journal: Some(row.try_get::<String, _>(1)?).filter(|j| !j.is_empty()),
+                ..parse(row)?
+            })
+        };
         rows.iter().map(read).collect()
     }
 
     async fn events(&self, limit: usize) -> Result<Vec<Event>> {
         let query = "SELECT body FROM mesh.events ORDER BY revision DESC, position DESC LIMIT $1";
         let limit = Number(limit.min(i64::MAX as usize) as i64);
-        self.with(async |connection| self.fetch(connection, query, [limit]).await).await?.iter().map(parse).collect()
+        self.with(async |connection| self.fetch(connection, query, [limit]).await)
+            .await?
+            .iter()
+            .map(parse)
+            .collect()
     }
 }

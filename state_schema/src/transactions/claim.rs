@@ -6,8 +6,8 @@ use mesh_time::{Millis, Range, RangeSet, SECOND};
 
 use super::gate::Gate;
 use crate::{
-    Attempt, Batch, BatchId, BatchState, Class, CoordinatorId, Fault, FaultKind, Graph, JobId, JobKind, Ledger, Node,
-    Progress, Schedule, TableId, Work,
+    Attempt, Batch, BatchId, BatchState, Class, CoordinatorId, Fault, FaultKind, Graph, JobId, JobKind,
+    Ledger, Node, Progress, Schedule, TableId, Work,
 };
 
 /// At most this many written batches share one audit and one publishing statement.
@@ -61,48 +61,59 @@ impl Ledger {
         let mut yielding = BTreeSet::new();
         let one_gateway = !claimer.graph.has_other_gateways;
         let full = |slots: &Slots| {
-            slots.room == 0 || one_gateway && slots.by_gateway.get(&None).is_some_and(|n| *n >= (claimer.slots)(None))
+            slots.room == 0
+                || one_gateway && slots.by_gateway.get(&None).is_some_and(|n| *n >= (claimer.slots)(None))
         };
         for job in self.by_urgency(claimer.graph, claimer.jobs) {
             let scheduled = self.jobs[&job].kind == JobKind::Run;
             let mut from = 0;
             while let Some(table) = self.busy.range(from..).next().copied().filter(|_| !full(&slots)) {
                 from = table + 1;
-                let Some(node) = claimer.graph.nodes.get(&table).filter(|_| self.progress(table).owes(job)) else { continue };
+                let Some(node) = claimer.graph.nodes.get(&table).filter(|_| self.progress(table).owes(job))
+                else {
+                    continue;
+                };
                 if !scheduled && yielding.contains(&table) {
                     continue;
                 }
                 self.claim_table(claimer, &mut slots, job, table, node);
-                if scheduled && self.progress(table).debt(job).is_some_and(|debt| debt.is_open() && !debt.is_stopped()) {
+                if scheduled
+                    && self.progress(table).debt(job).is_some_and(|debt| debt.is_open() && !debt.is_stopped())
+                {
                     yielding.extend(self.parents_to_pause(job, table, node));
                 }
             }
         }
         // With slots to spare, nothing is gained by keeping written batches waiting.
-        let written: BTreeSet<TableId> = self.batches().filter(|(_, b)| is_written(b)).map(|(table, _)| table).collect();
+        let written: BTreeSet<TableId> =
+            self.batches().filter(|(_, b)| is_written(b)).map(|(table, _)| table).collect();
         for table in written.into_iter().filter(|table| claimer.graph.nodes.contains_key(table)) {
             self.claim_group(claimer, &mut slots, table);
         }
-        if slots.room > 0 {
+        if slots.room > 0 && slots.by_gateway.get(&None).copied().unwrap_or_default() < (claimer.slots)(None)
+        {
             self.claim_views(claimer);
         }
     }
 
     pub fn outlook(&self, graph: &Graph, jobs: &BTreeSet<JobId>) -> Outlook {
         let views = self.environments.get(&graph.environment).map(|environment| environment.id);
-        let mine = || self.busy().filter(|(table, _)| graph.nodes.contains_key(table) || Some(*table) == views);
+        let mine =
+            || self.busy().filter(|(table, _)| graph.nodes.contains_key(table) || Some(*table) == views);
         if !mine().any(|(_, progress)| jobs.iter().any(|job| progress.owes(*job))) {
             return Outlook::Done;
         }
         let moving = |batch: &Batch| batch.attempt().is_some() && batch.fault().is_none();
-        let attended = self.jobs.iter().filter(|(id, job)| !job.paused && (jobs.contains(id) || self.is_attended(**id)));
+        let attended =
+            self.jobs.iter().filter(|(id, job)| !job.paused && (jobs.contains(id) || self.is_attended(**id)));
         let attended: Vec<JobId> = attended.map(|(id, _)| *id).collect();
         let working = mine().any(|(table, progress)| {
             let can_start = |job: &JobId| match graph.nodes.get(&table) {
                 Some(node) => self.next(*job, table, node, &self.gate(*job, node), Range::ALL.end).is_some(),
                 None => self.views_can_move(*job, &graph.environment, Range::ALL.end),
             };
-            progress.batches.iter().any(moving) || attended.iter().filter(|job| progress.owes(**job)).any(can_start)
+            progress.batches.iter().any(moving)
+                || attended.iter().filter(|job| progress.owes(**job)).any(can_start)
         });
         if working { Outlook::Working } else { Outlook::Stuck }
     }
@@ -112,7 +123,11 @@ impl Ledger {
         let mut jobs: Vec<_> = self.jobs.iter().filter(|(_, job)| !job.paused).collect();
         let helps = jobs.iter().any(|(id, job)| own.contains(id) && job.kind != JobKind::Run);
         jobs.retain(|(id, job)| {
-            own.contains(id) || helps && job.kind == JobKind::Run && job.environment == graph.environment && self.is_attended(**id)
+            own.contains(id)
+                || helps
+                    && job.kind == JobKind::Run
+                    && job.environment == graph.environment
+                    && self.is_attended(**id)
         });
         jobs.sort_by_key(|(id, job)| (job.kind, **id));
         jobs.into_iter().map(|(id, _)| *id).collect()
@@ -123,12 +138,20 @@ impl Ledger {
         let waits = self.waits(job, table, node);
         let only_running = |parent: TableId| {
             let progress = self.progress(parent);
-            !progress.owes(job) && progress.batches.iter().all(|batch| batch.fault().is_none())
-                && progress.debts.iter().all(|debt| debt.chore.is_none() && debt.owed.minus(&progress.done).is_empty())
+            !progress.owes(job)
+                && progress.batches.iter().all(|batch| batch.fault().is_none())
+                && progress
+                    .debts
+                    .iter()
+                    .all(|debt| debt.chore.is_none() && debt.owed.minus(&progress.done).is_empty())
                 && progress.batches.iter().all(|batch| batch.attempt().is_some())
         };
         let passes = node.version.schedule.class != Class::Sequential;
-        if passes && waits.iter().all(|wait| only_running(wait.parent)) { waits.iter().map(|w| w.parent).collect() } else { Vec::new() }
+        if passes && waits.iter().all(|wait| only_running(wait.parent)) {
+            waits.iter().map(|w| w.parent).collect()
+        } else {
+            Vec::new()
+        }
     }
 
     fn gateway_of(&self, table: TableId) -> Option<&str> {
@@ -150,7 +173,8 @@ impl Ledger {
         let limit = claimer.graph.nodes.get(&table).and_then(|node| node.version.schedule.batch_concurrency);
         let cap = self.jobs.get(&job).and_then(|job| job.options.max_concurrency);
         slots.room > 0
-            && slots.by_gateway.get(&gateway.map(String::from)).copied().unwrap_or_default() < (claimer.slots)(gateway)
+            && slots.by_gateway.get(&gateway.map(String::from)).copied().unwrap_or_default()
+                < (claimer.slots)(gateway)
             && limit.is_none_or(|limit| running < limit.max(1) as usize)
             && cap.is_none_or(|cap| slots.by_job.get(&job).copied().unwrap_or_default() < cap)
     }
@@ -166,7 +190,8 @@ impl Ledger {
             return;
         }
         let written = || self.progress(table).batches.iter().filter(|batch| is_written(batch));
-        let overdue = written().filter_map(Batch::attempt).any(|attempt| attempt.started_at + GROUP_WAIT < self.now);
+        let overdue =
+            written().filter_map(Batch::attempt).any(|attempt| attempt.started_at + GROUP_WAIT < self.now);
         if overdue || written().count() >= GROUP {
             self.claim_group(claimer, slots, table);
         }
@@ -180,7 +205,11 @@ impl Ledger {
             };
             self.start(claimer.me, table, id, node.id);
             self.take_slot(slots, job, table);
-            let range = self.progress(table).batch(id).filter(|batch| batch.work == Work::Load).map(|batch| batch.range);
+            let range = self
+                .progress(table)
+                .batch(id)
+                .filter(|batch| batch.work == Work::Load)
+                .map(|batch| batch.range);
             for (rewriter, readers) in gate.passed.iter().filter(|_| range.is_some()) {
                 // It reads rows that the other job will rewrite, so it is owed again there.
                 self.redo(*rewriter, BTreeMap::from([(table, readers.within(range.unwrap_or_default()))]));
@@ -198,36 +227,54 @@ impl Ledger {
         if self.paused_models().contains(&node.version.model) {
             return None;
         }
-        let leased: RangeSet = progress.batches.iter().filter(|b| b.attempt().is_some()).map(|b| b.lease).collect();
+        let leased: RangeSet =
+            progress.batches.iter().filter(|b| b.attempt().is_some()).map(|b| b.lease).collect();
         let ready = |batch: &&Batch| {
-            batch.jobs.contains(&job) && matches!(batch.state, BatchState::Queued { not_before } if not_before <= now)
+            batch.jobs.contains(&job)
+                && matches!(batch.state, BatchState::Queued { not_before } if not_before <= now)
         };
-        let chore = if self.needs_shape(table, node) { Some(Work::Shape) } else { progress.debt(job).and_then(|d| d.chore) };
+        let chore = if self.needs_shape(table, node) {
+            Some(Work::Shape)
+        } else {
+            progress.debt(job).and_then(|d| d.chore)
+        };
         if let Some(batch) = progress.batches.iter().find(|batch| batch.work != Work::Load) {
             return (ready(&batch) && leased.is_empty()).then_some(Next::Again(batch.id));
         }
         if let Some(work) = chore {
             let shaped = |read: &crate::Read| {
                 let parent = self.progress(read.table);
-                let altering = parent.debts.iter().any(|d| d.chore.is_some()) || parent.batches.iter().any(|b| b.work == Work::Shape);
-                self.shapes.contains(&read.table) && !altering && !(schedule.inspects_parents && parent.owes(job))
+                let altering = parent.debts.iter().any(|d| d.chore.is_some())
+                    || parent.batches.iter().any(|b| b.work == Work::Shape);
+                self.shapes.contains(&read.table)
+                    && !altering
+                    && !(schedule.inspects_parents && parent.owes(job))
             };
             return (leased.is_empty() && node.version.reads.iter().all(shaped)).then_some(Next::Chore(work));
         }
-        let open = |range: Range| !gate.closed.overlaps(range) && !leased.overlaps(self.lease_for(table, schedule, range));
-        let in_turn = |range: Range| {
-            !schedule.is_ordered() || leased.is_empty() && progress.outstanding().hull().is_some_and(|all| all.start == range.start)
+        let open = |range: Range| {
+            !gate.closed.overlaps(range) && !leased.overlaps(self.lease_for(table, schedule, range))
         };
-        if let Some(batch) = progress.loads().filter(ready).find(|batch| open(batch.range) && in_turn(batch.range)) {
+        let in_turn = |range: Range| {
+            !schedule.is_ordered()
+                || leased.is_empty()
+                    && progress.outstanding().hull().is_some_and(|all| all.start == range.start)
+        };
+        if let Some(batch) =
+            progress.loads().filter(ready).find(|batch| open(batch.range) && in_turn(batch.range))
+        {
             return Some(Next::Again(batch.id));
         }
         let debt = progress.debt(job).filter(|debt| !debt.is_stopped() && failed(progress) < MAX_FAILED)?;
         let waiting: RangeSet = progress.loads().map(|batch| batch.range).collect();
         let range = match schedule.class {
-            Class::Whole | Class::Once => {
-                progress.outstanding().hull().filter(|_| !debt.owed.is_empty() && waiting.is_empty() && gate.closed.is_empty())
+            Class::Whole | Class::Once => progress
+                .outstanding()
+                .hull()
+                .filter(|_| !debt.owed.is_empty() && waiting.is_empty() && gate.closed.is_empty()),
+            _ if schedule.is_ordered() => {
+                debt.owed.iter().next().map(|owed| schedule.cut(owed.start, owed.end))
             }
-            _ if schedule.is_ordered() => debt.owed.iter().next().map(|owed| schedule.cut(owed.start, owed.end)),
             _ => {
                 let blocked = gate.closed.union(&leased).union(&waiting);
                 first_open(schedule, &debt.owed, &blocked, self.jobs[&job].options.newest_first)
@@ -237,7 +284,8 @@ impl Ledger {
     }
 
     fn lease_for(&self, table: TableId, schedule: &Schedule, range: Range) -> Range {
-        let unit = self.shapes.get(&table).and_then(|shape| shape.lease_unit).filter(|_| !schedule.is_ordered());
+        let unit =
+            self.shapes.get(&table).and_then(|shape| shape.lease_unit).filter(|_| !schedule.is_ordered());
         unit.map_or(Range::ALL, |unit| unit.outward(range))
     }
 
@@ -264,7 +312,19 @@ impl Ledger {
         let (id, execution_time) = (self.settings().last_batch, self.jobs[&job].options.execution_time);
         let state = BatchState::Queued { not_before: 0 };
         let stale = RangeSet::new();
-        let batch = Batch { id, work, range, lease, jobs: vec![job], execution_time, attempts: 0, setbacks: 0, reset: false, stale, state };
+        let batch = Batch {
+            id,
+            work,
+            range,
+            lease,
+            jobs: vec![job],
+            execution_time,
+            attempts: 0,
+            setbacks: 0,
+            reset: false,
+            stale,
+            state,
+        };
         self.progress_mut(table).batches.push(batch);
         id
     }
@@ -273,15 +333,21 @@ impl Ledger {
     pub(crate) fn start(&mut self, me: CoordinatorId, table: TableId, id: BatchId, version: u64) {
         let (now, direct) = (self.now, !self.is_visible(table));
         let class = self.version_of(table).map(|version| version.schedule.class);
-        let times: BTreeMap<JobId, Millis> = self.jobs.iter().map(|(id, job)| (*id, job.options.execution_time)).collect();
+        let times: BTreeMap<JobId, Millis> =
+            self.jobs.iter().map(|(id, job)| (*id, job.options.execution_time)).collect();
         let progress = self.progress_mut(table);
         let Some(at) = progress.batches.iter().position(|batch| batch.id == id) else { return };
         let batch = &mut progress.batches[at];
         for debt in &mut progress.debts {
-            let pays = if batch.work == Work::Load { debt.owed.overlaps(batch.range) } else { debt.chore == Some(batch.work) };
+            let pays = if batch.work == Work::Load {
+                debt.owed.overlaps(batch.range)
+            } else {
+                debt.chore == Some(batch.work)
+            };
             if pays && !batch.jobs.contains(&debt.job) {
                 batch.jobs.push(debt.job);
-                batch.execution_time = batch.execution_time.max(times.get(&debt.job).copied().unwrap_or_default());
+                batch.execution_time =
+                    batch.execution_time.max(times.get(&debt.job).copied().unwrap_or_default());
             }
             if pays && batch.work == Work::Load {
                 debt.started.extend(debt.owed.within(batch.range).iter());
@@ -293,7 +359,10 @@ impl Ledger {
         batch.attempts += 1;
         batch.stale = RangeSet::new();
         let attempt = Attempt {
-            token: format!("{id}_{:08x}", (me ^ (now as u64).wrapping_mul(0x9e37_79b9) ^ u64::from(batch.attempts) << 24) as u32),
+            token: format!(
+                "{id}_{:08x}",
+                (me ^ (now as u64).wrapping_mul(0x9e37_79b9) ^ u64::from(batch.attempts) << 24) as u32
+            ),
             owner: me,
             started_at: now,
             version,
@@ -323,7 +392,9 @@ impl Ledger {
     /// Attempts that are part-way go first, whatever became of their jobs: they cannot start again.
     fn claim_resumable(&mut self, claimer: &Claimer, slots: &mut Slots) {
         let views = self.environments.get(&claimer.graph.environment).map(|environment| environment.id);
-        let mine = self.batches().filter(|(table, _)| claimer.graph.nodes.contains_key(table) || Some(*table) == views);
+        let mine = self
+            .batches()
+            .filter(|(table, _)| claimer.graph.nodes.contains_key(table) || Some(*table) == views);
         let resumable = mine.filter(|(_, batch)| matches!(batch.state, BatchState::Resumable(_)));
         for (table, batch) in resumable.map(|(table, batch)| (table, batch.clone())).collect::<Vec<_>>() {
             let job = batch.jobs.first().copied().unwrap_or_default();
@@ -347,11 +418,17 @@ impl Ledger {
         }
         self.take_slot(slots, job, table);
         let members = self.progress_mut(table).batches.iter_mut();
-        let members = members.filter(|b| is_written(b) && b.attempt().map(|a| (a.version, a.direct)) == alike);
+        let members =
+            members.filter(|b| is_written(b) && b.attempt().map(|a| (a.version, a.direct)) == alike);
         for batch in members.take(GROUP) {
             let Some(attempt) = batch.attempt().cloned() else { continue };
             batch.state = match batch.id == leader {
-                true => BatchState::Running(Attempt { owner: claimer.me, finishing: true, registered: None, ..attempt }),
+                true => BatchState::Running(Attempt {
+                    owner: claimer.me,
+                    finishing: true,
+                    registered: None,
+                    ..attempt
+                }),
                 false => BatchState::Grouped(attempt, leader),
             };
         }

@@ -27,18 +27,27 @@ impl Ledger {
     /// Empties the environments that have expired, and returns the jobs that drop their views.
     pub fn retire_environments(&mut self, by: &str) -> Vec<(String, JobId)> {
         self.settings_mut().janitor_at = self.now;
-        let in_use = |name: &str| self.jobs.iter().any(|(id, job)| job.environment == name && self.is_attended(*id));
-        let expired = self.environments.iter().filter(|(name, e)| (e.retired || e.expires_at.is_some_and(|at| at <= self.now)) && !in_use(name));
+        let in_use =
+            |name: &str| self.jobs.iter().any(|(id, job)| job.environment == name && self.is_attended(*id));
+        let expired = self.environments.iter().filter(|(name, e)| {
+            (e.retired || e.expires_at.is_some_and(|at| at <= self.now)) && !in_use(name)
+        });
         let expired: Vec<String> = expired.map(|(name, _)| name.clone()).collect();
         let retire = |name: String| {
-            let jobs: Vec<JobId> = self.jobs.iter().filter(|(_, job)| job.environment == name).map(|(id, _)| *id).collect();
+            let jobs: Vec<JobId> =
+                self.jobs.iter().filter(|(_, job)| job.environment == name).map(|(id, _)| *id).collect();
             let release = Release { generation: self.next_id(), ..Release::default() };
             self.switch(&name, release);
             jobs.into_iter().for_each(|job| self.end_job(job, "expired", Some(by)));
             let environment = self.environments.entry(name.clone());
             environment.retired = true;
             let views = environment.id;
-            let options = JobOptions { execution_time: self.now, by: by.into(), description: format!("remove {name}"), ..Default::default() };
+            let options = JobOptions {
+                execution_time: self.now,
+                by: by.into(),
+                description: format!("remove {name}"),
+                ..Default::default()
+            };
             let job = self.start_job(JobKind::Janitor, &name, options);
             self.progress_mut(views).debt_mut(job).chore = Some(Work::Views);
             (name, job)
@@ -49,14 +58,18 @@ impl Ledger {
     /// Condemns the tables that nothing has referred to for `ttl`, and returns all there is to drop.
     pub fn condemn(&mut self, ttl: Millis, new_salt: u64) -> Vec<Condemned> {
         let now = self.now;
-        let stale = self.jobs.iter().filter(|(id, job)| job.release.is_some() && !self.is_attended(**id)).filter(|(_, job)| {
-            job.release.as_ref().is_some_and(|release| self.check_generation(&job.environment, release.made_from).is_err())
-        });
-        stale.map(|(id, _)| *id).collect::<Vec<_>>().into_iter().for_each(|job| self.end_job(job, "superseded", None));
+        let lost = self
+            .jobs
+            .iter()
+            .map(|(id, _)| *id)
+            .filter(|id| !self.is_attended(*id) && self.check_plan(*id).is_err());
+        lost.collect::<Vec<_>>().into_iter().for_each(|job| self.abandon_plan(job));
 
         let used = self.used_versions();
         let mut documents = BTreeSet::new();
-        for (id, version) in self.versions.iter().map(|(id, version)| (*id, version.clone())).collect::<Vec<_>>() {
+        for (id, version) in
+            self.versions.iter().map(|(id, version)| (*id, version.clone())).collect::<Vec<_>>()
+        {
             let since = (!used.contains(&id)).then(|| version.unused_since.unwrap_or(now));
             if since.is_some_and(|since| since + ttl <= now) {
                 self.versions.remove(&id);
@@ -67,8 +80,15 @@ impl Ledger {
         }
         self.relink();
         // A kept version keeps its parents' tables too: a revert or a view may need them.
-        let kept: BTreeSet<TableId> = self.versions.values().flat_map(|v| v.table.into_iter().chain(v.reads.iter().map(|r| r.table))).collect();
-        let unused = self.tables.iter().filter(|(id, table)| !table.condemned && !kept.contains(id) && !self.progress(**id).is_busy());
+        let kept: BTreeSet<TableId> = self
+            .versions
+            .values()
+            .flat_map(|v| v.table.into_iter().chain(v.reads.iter().map(|r| r.table)))
+            .collect();
+        let unused = self
+            .tables
+            .iter()
+            .filter(|(id, table)| !table.condemned && !kept.contains(id) && !self.progress(**id).is_busy());
         let unused: Vec<TableId> = unused.map(|(id, _)| *id).collect();
         unused.iter().for_each(|id| self.tables.get_mut(id).expect("listed above").condemned = true);
         if !unused.is_empty() || !documents.is_empty() {
@@ -77,7 +97,8 @@ impl Ledger {
         self.versions.values().for_each(|version| _ = documents.remove(&version.definition));
         let oldest_open = self.batches().map(|(_, batch)| batch.id).collect();
         let before_batch = self.settings().last_batch.saturating_sub(HISTORY_BATCHES);
-        self.changes.pruning = Some(Pruning { documents, before: now - HISTORY_AGE, before_batch, open_batches: oldest_open });
+        self.changes.pruning =
+            Some(Pruning { documents, before: now - HISTORY_AGE, before_batch, open_batches: oldest_open });
         self.droppable()
     }
 
@@ -103,7 +124,10 @@ impl Ledger {
     fn used_versions(&self) -> BTreeSet<VersionId> {
         let shown = self.environments.values().flat_map(|environment| environment.versions());
         let planned = self.jobs.values().filter_map(|job| job.release.as_ref()).flat_map(Release::versions);
-        let leased = self.batches().filter(|(_, batch)| batch.work != Work::Views).filter_map(|(_, b)| Some(b.attempt()?.version));
+        let leased = self
+            .batches()
+            .filter(|(_, batch)| batch.work != Work::Views)
+            .filter_map(|(_, b)| Some(b.attempt()?.version));
         shown.chain(planned).chain(leased).collect()
     }
 
@@ -111,7 +135,13 @@ impl Ledger {
     fn droppable(&self) -> Vec<Condemned> {
         let mut all = Vec::new();
         for (id, table) in self.tables.iter() {
-            let entry = |name: &TableName, storage, staging| Condemned { table: *id, name: name.clone(), storage, gateway: table.gateway.clone(), staging };
+            let entry = |name: &TableName, storage, staging| Condemned {
+                table: *id,
+                name: name.clone(),
+                storage,
+                gateway: table.gateway.clone(),
+                staging,
+            };
             all.extend(table.condemned.then(|| entry(&table.name, table.storage, false)));
             all.extend(self.progress(*id).litter.iter().map(|name| entry(name, Storage::Table, true)));
         }

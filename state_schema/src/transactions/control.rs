@@ -18,6 +18,17 @@ pub enum Selection {
     Batch(BatchId),
 }
 
+/// An operator's word on a held batch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// The step in doubt took effect: go on after it.
+    Committed,
+    /// It did not: run it again.
+    NotCommitted,
+    /// Run all steps again, those that cannot be repeated too.
+    StartOver,
+}
+
 impl Ledger {
     /// Queues failed batches again, with their first execution time. Returns them with their tables.
     pub fn retry(&mut self, selection: &Selection, by: &str) -> Result<Vec<(TableId, BatchId)>> {
@@ -27,15 +38,23 @@ impl Ledger {
             Selection::Model(model) => self.subject(table) == *model,
             Selection::Batch(id) => batch.id == *id,
         };
-        let failed: Vec<_> = self.batches().filter(|(table, b)| b.fault().is_some() && chosen(*table, b)).collect();
-        let (unsettled, failed): (Vec<_>, Vec<_>) = failed.into_iter().partition(|(_, batch)| is_unsettled(batch));
-        let failed: Vec<(TableId, BatchId)> = failed.into_iter().map(|(table, batch)| (table, batch.id)).collect();
+        let failed: Vec<_> =
+            self.batches().filter(|(table, b)| b.fault().is_some() && chosen(*table, b)).collect();
+        let (unsettled, failed): (Vec<_>, Vec<_>) =
+            failed.into_iter().partition(|(_, batch)| is_unsettled(batch));
+        let failed: Vec<(TableId, BatchId)> =
+            failed.into_iter().map(|(table, batch)| (table, batch.id)).collect();
         match (failed.is_empty(), unsettled.first(), selection) {
             (true, Some((_, batch)), _) => {
-                return Err(Error::Refused(format!("batch {0} may have been written\n  hint: `mesh resolve {0}` settles it", batch.id)));
+                return Err(Error::Refused(format!(
+                    "batch {0} may have been written\n  hint: `mesh resolve {0}` settles it",
+                    batch.id
+                )));
             }
             (true, None, Selection::Batch(id)) => {
-                return Err(Error::Refused(format!("batch {id} has not failed\n  hint: `mesh batches --failed` lists those that have")));
+                return Err(Error::Refused(format!(
+                    "batch {id} has not failed\n  hint: `mesh batches --failed` lists those that have"
+                )));
             }
             _ => {}
         }
@@ -62,22 +81,34 @@ impl Ledger {
         let Some(batch) = progress.batch_mut(id) else { return };
         batch.setbacks = 0;
         batch.state = match &batch.state {
-            BatchState::Held(attempt, _) => BatchState::Resumable(Attempt { registered: None, ..attempt.clone() }),
+            BatchState::Held(attempt, _) => {
+                BatchState::Resumable(Attempt { registered: None, ..attempt.clone() })
+            }
             _ => BatchState::Queued { not_before: 0 },
         };
         batch.jobs.clone().into_iter().for_each(|job| progress.debt_mut(job).streak = None);
     }
 
-    /// Takes an operator's word on whether a step was committed, and lets the batch go on.
-    pub fn resolve(&mut self, id: BatchId, committed: bool, by: &str) -> Result<TableId> {
-        let found = self.batches().find(|(_, batch)| batch.id == id && is_unsettled(batch));
-        let Some((table, attempt)) = found.and_then(|(table, batch)| Some((table, batch.attempt()?.clone()))) else {
-            return Err(Error::Refused(format!("batch {id} is not waiting to be resolved\n  hint: `mesh status` lists those that are")));
+    /// Takes an operator's word on a held batch, and lets it go on.
+    pub fn resolve(&mut self, id: BatchId, verdict: Verdict, by: &str) -> Result<TableId> {
+        let answers =
+            |batch: &Batch| is_unsettled(batch) || verdict == Verdict::StartOver && batch.fault().is_some();
+        let found = self.batches().find(|(_, batch)| batch.id == id && answers(batch));
+        let Some((table, attempt)) = found.and_then(|(table, batch)| Some((table, batch.attempt()?.clone())))
+        else {
+            return Err(Error::Refused(format!(
+                "batch {id} is not waiting to be resolved\n  hint: `mesh status` lists those that are"
+            )));
         };
-        let word = if committed { "committed" } else { "not committed" };
+        let committed = verdict == Verdict::Committed;
+        let word = match verdict {
+            Verdict::Committed => "committed",
+            Verdict::NotCommitted => "not committed",
+            Verdict::StartOver => "start over",
+        };
         self.record_event(by, "resolve", None, format!("batch {id} of {}: {word}", self.subject(table)));
-        if attempt.registered.is_none() {
-            // Held after a restore: the question is about the whole batch.
+        // With no step on record, it is held after a restore, and the question is about all of it.
+        if attempt.registered.is_none() || verdict == Verdict::StartOver {
             self.progress_mut(table).restored &= committed;
             let report = Report { table, batch: id, token: attempt.token, ..Report::default() };
             self.end_attempt(&report, if committed { &Outcome::Done } else { &Outcome::Stopped });
@@ -92,20 +123,29 @@ impl Ledger {
     /// for the ranges that it did rewrite moves to a new job, which is returned.
     pub fn cancel(&mut self, id: JobId, by: &str) -> Result<Option<JobId>> {
         let job = self.require_job(id)?.clone();
-        if job.release.is_none() && self.environments.get(&job.environment).is_some_and(|e| self.progress(e.id).owes(id)) {
+        if job.release.is_none()
+            && self.environments.get(&job.environment).is_some_and(|e| self.progress(e.id).owes(id))
+        {
             return Err(Error::Refused(format!(
                 "job {id} has switched '{}' already, and only its views are left\n  hint: `mesh resume {id}` finishes it; a new plan reverts it",
                 job.environment
             )));
         }
-        let debts = self.progress.iter().filter_map(|(table, progress)| Some((*table, progress.debt(id)?.clone())));
+        let debts =
+            self.progress.iter().filter_map(|(table, progress)| Some((*table, progress.debt(id)?.clone())));
         let debts: BTreeMap<TableId, crate::Debt> = debts.collect();
         let mut followers: BTreeMap<TableId, RangeSet> = BTreeMap::new();
         for (table, debt) in &debts {
             for (child, ranges) in self.news_for_children(*table, &debt.started) {
-                let owed = debts.get(&child).map(|debt| debt.owed.intersect(&self.progress(child).done)).unwrap_or_default();
+                let owed = debts
+                    .get(&child)
+                    .map(|debt| debt.owed.intersect(&self.progress(child).done))
+                    .unwrap_or_default();
                 let unit = self.version_of(child).map(|version| version.schedule.unit).unwrap_or_default();
-                followers.entry(child).or_default().extend(owed.intersect(&ranges.map(|range| unit.outward(range))).iter());
+                followers
+                    .entry(child)
+                    .or_default()
+                    .extend(owed.intersect(&ranges.map(|range| unit.outward(range))).iter());
             }
         }
         followers.retain(|_, ranges| !ranges.is_empty());
@@ -113,7 +153,11 @@ impl Ledger {
         if followers.is_empty() {
             return Ok(None);
         }
-        let options = JobOptions { description: format!("children of what job {id} rewrote"), by: by.into(), ..job.options.clone() };
+        let options = JobOptions {
+            description: format!("children of what job {id} rewrote"),
+            by: by.into(),
+            ..job.options.clone()
+        };
         let follower = self.start_job(job.kind, &job.environment, options);
         self.redo(follower, followers);
         Ok(Some(follower))
@@ -125,10 +169,16 @@ impl Ledger {
         let jobs: BTreeSet<JobId> = match selection {
             Selection::Model(model) => {
                 if !self.tables.values().any(|table| table.model == *model) {
-                    return Err(Error::Refused(format!("no model '{model}' is deployed\n  hint: `mesh status` lists the models")));
+                    return Err(Error::Refused(format!(
+                        "no model '{model}' is deployed\n  hint: `mesh status` lists the models"
+                    )));
                 }
                 let models = &mut self.settings_mut().paused_models;
-                if paused { models.insert(model.clone()) } else { models.remove(model) };
+                if paused {
+                    models.insert(model.clone())
+                } else {
+                    models.remove(model)
+                };
                 self.record_event(by, action, None, model.clone());
                 return Ok(());
             }
@@ -146,7 +196,12 @@ impl Ledger {
     pub fn set_concurrency(&mut self, id: JobId, cap: Option<u32>, by: &str) -> Result<()> {
         self.require_job(id)?;
         self.jobs.get_mut(&id).expect("required above").options.max_concurrency = cap;
-        self.record_event(by, "limit", Some(id), cap.map_or("no cap".into(), |cap| format!("at most {cap} at once")));
+        self.record_event(
+            by,
+            "limit",
+            Some(id),
+            cap.map_or("no cap".into(), |cap| format!("at most {cap} at once")),
+        );
         Ok(())
     }
 
@@ -162,7 +217,9 @@ impl Ledger {
     }
 
     pub fn require_job(&self, id: JobId) -> Result<&std::sync::Arc<crate::Job>> {
-        self.jobs.get(&id).ok_or_else(|| Error::Refused(format!("job {id} is not open\n  hint: `mesh jobs` lists those that are")))
+        self.jobs.get(&id).ok_or_else(|| {
+            Error::Refused(format!("job {id} is not open\n  hint: `mesh jobs` lists those that are"))
+        })
     }
 }
 

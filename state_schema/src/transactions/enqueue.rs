@@ -60,18 +60,26 @@ impl Ledger {
         for table in &graph.order {
             let node = &graph.nodes[table];
             let wanted = self.wanted_by_run(graph, *table, due, &mut ticks);
-            let reads = node.version.reads.iter().filter_map(|read| Some((withheld.get(&read.table)?, read.window)));
-            let mut held: RangeSet = reads.flat_map(|(set, w)| set.iter().map(move |r| w.unwrap_or(Window::SAME).readers(r))).collect();
+            let reads =
+                node.version.reads.iter().filter_map(|read| Some((withheld.get(&read.table)?, read.window)));
+            let mut held: RangeSet = reads
+                .flat_map(|(set, w)| set.iter().map(move |r| w.unwrap_or(Window::SAME).readers(r)))
+                .collect();
             held.extend(withheld.get(table).iter().flat_map(|set| set.iter()));
-            let mut wanted = RangeSet::from(wanted).minus(&held.map(|range| node.version.schedule.unit.outward(range)));
-            if let Some(first) = held.minus(&self.progress(*table).done).hull().filter(|_| node.version.schedule.is_ordered()) {
+            let mut wanted =
+                RangeSet::from(wanted).minus(&held.map(|range| node.version.schedule.unit.outward(range)));
+            if let Some(first) =
+                held.minus(&self.progress(*table).done).hull().filter(|_| node.version.schedule.is_ordered())
+            {
                 wanted.remove(Range::new(first.start, Range::ALL.end));
             }
             withheld.extend((!held.is_empty()).then_some((*table, held)));
             jobs.extend(self.jobs_loading(*table, &wanted));
             let missing = self.missing(*table, &node.version.schedule, &wanted);
             if !missing.is_empty() {
-                let job = *own.get_or_insert_with(|| self.start_job(JobKind::Run, &graph.environment, due.options.clone()));
+                let job = *own.get_or_insert_with(|| {
+                    self.start_job(JobKind::Run, &graph.environment, due.options.clone())
+                });
                 self.fill(job, *table, node, &missing);
             }
         }
@@ -85,12 +93,19 @@ impl Ledger {
         let node = &graph.nodes[&table];
         let schedule = &node.version.schedule;
         let from = due.start.max(graph.release().start.filter(|_| !self.is_in_prod(table)));
-        let mut end = ticks.bound(schedule, due.ignore_cron).min(due.end.map_or(Range::ALL.end, |end| schedule.unit.ceil(end)));
+        let mut end = ticks
+            .bound(schedule, due.ignore_cron)
+            .min(due.end.map_or(Range::ALL.end, |end| schedule.unit.ceil(end)));
         if schedule.class == Class::Sequential {
             // Late parents never reset such a table, so it waits for the rows that it reads.
-            for (parent, window) in node.version.reads.iter().filter_map(|read| Some((read.table, read.window?))) {
-                if self.version_of(parent).is_some_and(|parent| parent.schedule.end.is_none()) && window.end.is_some() {
-                    let arrived = end_of(&self.progress(parent).done).max(end_of(&self.progress(parent).outstanding()));
+            for (parent, window) in
+                node.version.reads.iter().filter_map(|read| Some((read.table, read.window?)))
+            {
+                if self.version_of(parent).is_some_and(|parent| parent.schedule.end.is_none())
+                    && window.end.is_some()
+                {
+                    let arrived =
+                        end_of(&self.progress(parent).done).max(end_of(&self.progress(parent).outstanding()));
                     let unread = window.readers(Range::new(arrived, Range::ALL.end)).start;
                     end = if unread < end { schedule.unit.floor(unread) } else { end };
                 }
@@ -99,7 +114,13 @@ impl Ledger {
         self.wanted(table, schedule, from, end)
     }
 
-    pub(crate) fn wanted(&self, table: TableId, schedule: &Schedule, from: Option<Millis>, end: Millis) -> Range {
+    pub(crate) fn wanted(
+        &self,
+        table: TableId,
+        schedule: &Schedule,
+        from: Option<Millis>,
+        end: Millis,
+    ) -> Range {
         let range = Range::new(schedule.unit.floor(schedule.start.max(from.unwrap_or(schedule.start))), end);
         match schedule.class {
             Class::Once => Range::ALL,
@@ -115,22 +136,35 @@ impl Ledger {
     /// What of `wanted` is neither done nor owed, with the lookback that its new part brings.
     pub fn missing(&self, table: TableId, schedule: &Schedule, wanted: &RangeSet) -> RangeSet {
         let progress = self.progress(table);
-        let Some(hull) = wanted.hull().filter(|_| !wanted.iter().all(|range| progress.done.covers(range))) else {
+        let Some(hull) = wanted.hull().filter(|_| !wanted.iter().all(|range| progress.done.covers(range)))
+        else {
             return RangeSet::new();
         };
         let missing = wanted.minus(&progress.done).minus(&progress.outstanding());
         let mut missing = missing.map(|range| schedule.unit.outward(range).intersect(hull));
         let new = missing.minus(&progress.loaded);
-        if schedule.lookback > 0 && !new.is_empty() && matches!(schedule.class, Class::TimeRange | Class::Sequential) {
+        if schedule.lookback > 0
+            && !new.is_empty()
+            && matches!(schedule.class, Class::TimeRange | Class::Sequential)
+        {
             let back = |time| schedule.unit.add(time, -i64::from(schedule.lookback));
             let successors = new.iter().chain([Range::new(schedule.unit.ceil(hull.end), Range::ALL.end)]);
-            let lookback: RangeSet = successors.map(|range| Range::new(back(range.start), back(schedule.unit.ceil(range.end)))).collect();
-            let failed: RangeSet = progress.loads().filter(|batch| batch.attempt().is_none()).map(|b| b.range).collect();
+            let lookback: RangeSet = successors
+                .map(|range| Range::new(back(range.start), back(schedule.unit.ceil(range.end))))
+                .collect();
+            let failed: RangeSet =
+                progress.loads().filter(|batch| batch.attempt().is_none()).map(|b| b.range).collect();
             missing.extend(lookback.intersect(wanted).minus(&failed).iter());
         }
-        if schedule.class == Class::Sequential && self.keeps_history(table, schedule) && progress.reset.is_none() {
+        if schedule.class == Class::Sequential
+            && self.keeps_history(table, schedule)
+            && progress.reset.is_none()
+        {
             // Earlier rows cannot be put under a history that may not be rebuilt.
-            missing.remove(Range::new(Range::ALL.start, progress.done.hull().map_or(Range::ALL.start, |done| done.start)));
+            missing.remove(Range::new(
+                Range::ALL.start,
+                progress.done.hull().map_or(Range::ALL.start, |done| done.start),
+            ));
         }
         missing
     }
@@ -177,7 +211,11 @@ impl Ledger {
         let debts = progress.debts.iter().flat_map(|debt| debt.owed.iter().map(|range| (debt.job, range)));
         let batches = progress.loads().flat_map(|batch| batch.jobs.iter().map(|job| (*job, batch.range)));
         let is_run = |job| self.jobs.get(&job).is_some_and(|job| job.kind == JobKind::Run);
-        debts.chain(batches).filter(|(job, range)| is_run(*job) || new.overlaps(*range)).map(|(job, _)| job).collect()
+        debts
+            .chain(batches)
+            .filter(|(job, range)| is_run(*job) || new.overlaps(*range))
+            .map(|(job, _)| job)
+            .collect()
     }
 
     /// Restates the models whose `auto_restatement_cron` has ticked since they last were.
@@ -197,7 +235,8 @@ impl Ledger {
             }
         }
         let options = JobOptions { description: "auto_restatement_cron".into(), ..due.options.clone() };
-        let job = (!asked.is_empty()).then(|| self.start_job(JobKind::Restatement, &graph.environment, options))?;
+        let job =
+            (!asked.is_empty()).then(|| self.start_job(JobKind::Restatement, &graph.environment, options))?;
         self.redo(job, asked);
         Some(job)
     }

@@ -68,9 +68,9 @@ impl Ledger {
             (Class::TimeRange, _) => held.intersect(&asked),
             (_, Reach::TimeRanges) => RangeSet::new(),
             // The range is passed on to children; the batch replaces the whole table anyway.
-            (Class::Whole, _) if !held.is_empty() => asked.within(Range::new(Range::ALL.start, end_of(&held))).union(
-                &if first < end_of(&held) { RangeSet::new() } else { last_interval(schedule, &held) },
-            ),
+            (Class::Whole, _) if !held.is_empty() => asked
+                .within(Range::new(Range::ALL.start, end_of(&held)))
+                .union(&if first < end_of(&held) { RangeSet::new() } else { last_interval(schedule, &held) }),
             _ => held.union(&progress.loaded),
         }
     }
@@ -79,14 +79,21 @@ impl Ledger {
     pub(crate) fn news_for_children(&self, table: TableId, ranges: &RangeSet) -> BTreeMap<TableId, RangeSet> {
         let mut news: BTreeMap<TableId, RangeSet> = BTreeMap::new();
         let Some(children) = self.links().children.get(&table) else { return news };
-        let copied = self.tables.get(&table).map(|t| t.inherited.minus(&self.progress(table).loaded)).unwrap_or_default();
+        let copied = self
+            .tables
+            .get(&table)
+            .map(|t| t.inherited.minus(&self.progress(table).loaded))
+            .unwrap_or_default();
         for (child, window) in children {
             // Prod's rows never come from a table that prod does not use.
-            if self.is_in_prod(*child) && !self.is_in_prod(table) || self.progress(*child).touched.is_empty() {
+            if self.is_in_prod(*child) && !self.is_in_prod(table) || self.progress(*child).touched.is_empty()
+            {
                 continue;
             }
             let changed = if *child < table { ranges.minus(&copied) } else { ranges.clone() };
-            news.entry(*child).or_default().extend(changed.iter().map(|range| window.unwrap_or(Window::SAME).readers(range)));
+            news.entry(*child)
+                .or_default()
+                .extend(changed.iter().map(|range| window.unwrap_or(Window::SAME).readers(range)));
         }
         news
     }

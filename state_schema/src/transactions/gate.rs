@@ -55,14 +55,19 @@ impl Ledger {
         }
         let readers = |range: Range| read.window.map_or(Range::ALL, |window| window.readers(range));
         for batch in &parent.batches {
-            gate.closed.insert(if batch.work == crate::Work::Load { readers(batch.range) } else { Range::ALL });
+            gate.closed.insert(if batch.work == crate::Work::Load {
+                readers(batch.range)
+            } else {
+                Range::ALL
+            });
         }
         for debt in parent.debts.iter().filter(|debt| debt.is_open()) {
             if debt.chore.is_some() {
                 gate.closed.insert(Range::ALL);
             }
             let is_run = self.jobs.get(&debt.job).is_some_and(|job| job.kind == JobKind::Run);
-            let rewrites = if may_pass && !is_run { debt.owed.intersect(&parent.done) } else { RangeSet::new() };
+            let rewrites =
+                if may_pass && !is_run { debt.owed.intersect(&parent.done) } else { RangeSet::new() };
             gate.closed.extend(debt.owed.minus(&rewrites).iter().map(readers));
             if !rewrites.is_empty() {
                 let window = read.window.unwrap_or(mesh_time::Window::SAME);

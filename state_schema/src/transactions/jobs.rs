@@ -17,20 +17,32 @@ impl Ledger {
         self.coordinators.remove(&id);
     }
 
+    /// The same, for the coordinators that are known to have ended.
+    pub fn resign_ended(&mut self, has_ended: impl Fn(&Coordinator) -> bool) {
+        let ended = self.coordinators.iter().filter(|(_, coordinator)| has_ended(coordinator));
+        ended.map(|(id, _)| *id).collect::<Vec<_>>().into_iter().for_each(|id| self.resign(id));
+    }
+
     /// Becomes the owner of running attempts whose coordinator has expired. From here on the old
     /// owner can neither register nor release them. They keep their slots until they are settled.
     pub fn take_over(&mut self, me: CoordinatorId) -> usize {
-        let expired: Vec<_> = self.coordinators.iter().filter(|(id, c)| **id != me && c.expires_at <= self.now).collect();
+        let expired: Vec<_> =
+            self.coordinators.iter().filter(|(id, c)| **id != me && c.expires_at <= self.now).collect();
         let expired: Vec<CoordinatorId> = expired.into_iter().map(|(id, _)| *id).collect();
         expired.iter().for_each(|id| self.coordinators.remove(id));
         let orphans: Vec<_> = self
             .batches()
-            .filter(|(_, batch)| batch.running().is_some_and(|a| a.owner != me && !self.coordinators.contains(&a.owner)))
+            .filter(|(_, batch)| {
+                batch.running().is_some_and(|a| a.owner != me && !self.coordinators.contains(&a.owner))
+            })
             .map(|(table, batch)| (table, batch.id))
             .collect();
         for (table, id) in &orphans {
-            if let Some(BatchState::Running(attempt)) = self.progress_mut(*table).batch_mut(*id).map(|b| &mut b.state) {
+            if let Some(BatchState::Running(attempt)) =
+                self.progress_mut(*table).batch_mut(*id).map(|b| &mut b.state)
+            {
                 attempt.owner = me;
+                self.settings_mut().totals.take_overs += 1;
             }
         }
         orphans.len()
@@ -53,7 +65,14 @@ impl Ledger {
         self.settings_mut().last_job += 1;
         let id = self.settings().last_job;
         self.record_event(&options.by, &kind.to_string(), Some(id), options.description.clone());
-        let job = Job { kind, environment: environment.into(), created_at: self.now, options, paused: false, release: None };
+        let job = Job {
+            kind,
+            environment: environment.into(),
+            created_at: self.now,
+            options,
+            paused: false,
+            release: None,
+        };
         self.jobs.insert(id, job);
         id
     }
@@ -61,11 +80,17 @@ impl Ledger {
     /// Removes a job with its debts. Its leases are left to their owners, who stop them.
     pub(crate) fn end_job(&mut self, id: JobId, how: &str, by: Option<&str>) {
         let Some(job) = self.jobs.get(&id).cloned() else { return };
-        let tables: Vec<TableId> = self.progress.iter().filter(|(_, p)| p.debt(id).is_some()).map(|(t, _)| *t).collect();
-        let finished: u64 = tables.iter().filter_map(|t| self.progress(*t).debt(id)).map(|d| d.finished_batches).sum();
+        let tables: Vec<TableId> =
+            self.progress.iter().filter(|(_, p)| p.debt(id).is_some()).map(|(t, _)| *t).collect();
+        let finished: u64 =
+            tables.iter().filter_map(|t| self.progress(*t).debt(id)).map(|d| d.finished_batches).sum();
         tables.into_iter().for_each(|table| self.withdraw(id, table));
         self.jobs.remove(&id);
-        let detail = format!("{}: {finished} batches in {}", job.options.description, format_duration(self.now - job.created_at));
+        let detail = format!(
+            "{}: {finished} batches in {}",
+            job.options.description,
+            format_duration(self.now - job.created_at)
+        );
         self.record_event(by.unwrap_or(&job.options.by), how, Some(id), detail);
     }
 

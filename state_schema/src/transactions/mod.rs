@@ -15,7 +15,7 @@ mod views;
 
 pub use claim::{Claimer, Outlook};
 pub use condemn::Condemned;
-pub use control::Selection;
+pub use control::{Selection, Verdict};
 pub use enqueue::{Due, Ticks};
 pub use gate::Wait;
 pub use promote::Promotion;

@@ -5,8 +5,8 @@ use mesh_time::{Millis, Range, RangeSet};
 
 use super::ViewMove;
 use crate::{
-    Attempt, AttemptRecord, Batch, BatchId, BatchState, Class, CoordinatorId, Fault, Ledger, Registration, Shape, TableId,
-    Work,
+    Attempt, AttemptRecord, Batch, BatchId, BatchState, Class, CoordinatorId, Fault, Ledger, Registration,
+    Shape, TableId, Work,
 };
 
 /// Names an attempt, and carries what its history should now show.
@@ -114,6 +114,16 @@ impl Ledger {
             Outcome::Held(fault) => ("held", Some(fault)),
         };
         self.record_attempt(report, word, fault);
+        let totals = &mut self.settings_mut().totals;
+        match outcome {
+            Outcome::Done if batch.work == Work::Load => {
+                totals.batches += 1;
+                totals.batch_millis += (now - attempt.started_at).max(0) as u64;
+            }
+            Outcome::Retry(..) => totals.retries += 1,
+            Outcome::Failed(_) | Outcome::Held(_) => totals.failures += 1,
+            _ => {}
+        }
         let kept = Attempt { finishing: false, position: report.position, ..attempt.clone() };
         let mut next = batch.clone();
         next.state = match outcome {
@@ -138,7 +148,8 @@ impl Ledger {
             let signature = signature(&fault.message);
             for job in &batch.jobs {
                 let streak = &mut progress.debt_mut(*job).streak;
-                let count = streak.take().filter(|(last, _)| *last == signature).map_or(0, |(_, count)| count);
+                let count =
+                    streak.take().filter(|(last, _)| *last == signature).map_or(0, |(_, count)| count);
                 *streak = Some((signature.clone(), count + 1));
             }
         }
@@ -149,13 +160,19 @@ impl Ledger {
             *progress.batch_mut(batch.id).expect("found above") = next;
             // Cancelled, or overtaken by a reset of the table.
             let resets = progress.reset.is_some();
-            progress.dissolve(|other| other.id == batch.id && (other.jobs.is_empty() || resets && other.work == Work::Load));
+            progress.dissolve(|other| {
+                other.id == batch.id && (other.jobs.is_empty() || resets && other.work == Work::Load)
+            });
         }
     }
 
     fn finish_batch(&mut self, report: &Report, batch: &Batch, attempt: &Attempt, outcome: &Outcome) {
         let (now, table) = (self.now, report.table);
-        let schedule = self.versions.get(&attempt.version).filter(|_| batch.work == Work::Load).map(|v| v.schedule.clone());
+        let schedule = self
+            .versions
+            .get(&attempt.version)
+            .filter(|_| batch.work == Work::Load)
+            .map(|v| v.schedule.clone());
         let progress = self.progress_mut(table);
         if let Some(schedule) = schedule {
             // A partial interval holds rows, but is not done.
@@ -174,7 +191,9 @@ impl Ledger {
         }
         match (batch.work, outcome) {
             (Work::Clear, _) => progress.dirty = RangeSet::new(),
-            (Work::Shape, Outcome::Shaped(shape)) => self.shapes.insert(table, Shape { shaped_at: now, ..shape.clone() }),
+            (Work::Shape, Outcome::Shaped(shape)) => {
+                self.shapes.insert(table, Shape { shaped_at: now, ..shape.clone() })
+            }
             (Work::Views, _) => {
                 self.show(table, &report.views, true);
                 self.after_views(table, &batch.jobs);
@@ -200,7 +219,9 @@ impl Ledger {
             ended_at: (outcome != "running").then_some(self.now),
             outcome: outcome.into(),
             worker: fault.and_then(|fault| fault.worker.clone()).or(step.map(|step| step.worker.clone())),
-            query_id: fault.and_then(|fault| fault.query_id.clone()).or(step.map(|step| step.query_id.clone())),
+            query_id: fault
+                .and_then(|fault| fault.query_id.clone())
+                .or(step.map(|step| step.query_id.clone())),
             fault: fault.cloned(),
             journal: report.journal.clone(),
         };

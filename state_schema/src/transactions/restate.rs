@@ -6,7 +6,7 @@ use mesh_time::{Range, RangeSet};
 
 use crate::{Class, Error, Graph, JobId, JobKind, JobOptions, Ledger, PROD, Result};
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Restatement {
     pub environment: String,
     pub models: BTreeSet<String>,
@@ -24,7 +24,9 @@ impl Ledger {
         let mut asked = BTreeMap::new();
         for model in &request.models {
             let version = self.version_in(graph.release(), model);
-            let Some((table, version)) = version.and_then(|version| Some((version.table?, version))) else { continue };
+            let Some((table, version)) = version.and_then(|version| Some((version.table?, version))) else {
+                continue;
+            };
             if version.schedule.disable_restatement && in_prod {
                 return Err(Error::Refused(format!(
                     "{model} cannot be restated: its history would be lost\n  hint: set `disable_restatement false` in its kind, and plan"
@@ -47,11 +49,13 @@ impl Ledger {
         // What is missing or failed in the range is asked for too.
         for table in &graph.order {
             let (version, progress) = (&graph.nodes[table].version, self.progress(*table));
-            let own = self.version_in(graph.release(), &version.model).is_some_and(|own| own.table == Some(*table));
+            let own =
+                self.version_in(graph.release(), &version.model).is_some_and(|own| own.table == Some(*table));
             if own && request.models.contains(&version.model) && version.schedule.class == Class::TimeRange {
                 let range = version.schedule.unit.outward(request.range);
                 let start = version.schedule.unit.floor(version.schedule.start);
-                let reached = Range::new(start, version.schedule.unit.floor(super::follow::end_of(&progress.touched)));
+                let reached =
+                    Range::new(start, version.schedule.unit.floor(super::follow::end_of(&progress.touched)));
                 let gaps = RangeSet::from(range.intersect(reached)).minus(&progress.done);
                 self.fill(job, *table, &graph.nodes[table], &gaps);
             }
@@ -66,7 +70,11 @@ impl Ledger {
     }
 
     pub fn require_environment(&self, name: &str) -> Result<&std::sync::Arc<crate::Environment>> {
-        let missing = || Error::Refused(format!("environment '{name}' does not exist\n  hint: `mesh plan {name}` creates it"));
+        let missing = || {
+            Error::Refused(format!(
+                "environment '{name}' does not exist\n  hint: `mesh plan {name}` creates it"
+            ))
+        };
         self.environment(name).ok_or_else(missing)
     }
 }

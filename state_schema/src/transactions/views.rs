@@ -26,10 +26,16 @@ impl Ledger {
             let table = to.as_ref().and_then(table_of);
             let ready = table.is_none_or(|table| {
                 let progress = self.progress(table);
-                let unshaped = progress.debts.iter().any(|d| d.chore.is_some()) || progress.batches.iter().any(|b| b.work != Work::Load);
-                let planned = |job: &JobId| self.jobs.get(job).is_some_and(|job| job.kind == crate::JobKind::Plan && job.release.is_none());
+                let unshaped = progress.debts.iter().any(|d| d.chore.is_some())
+                    || progress.batches.iter().any(|b| b.work != Work::Load);
+                let planned = |job: &JobId| {
+                    self.jobs
+                        .get(job)
+                        .is_some_and(|job| job.kind == crate::JobKind::Plan && job.release.is_none())
+                };
                 let filling = progress.debts.iter().any(|debt| planned(&debt.job) && progress.owes(debt.job));
-                let shown_already = from.iter().all(|version| table_of(version) == Some(table)) && !from.is_empty();
+                let shown_already =
+                    from.iter().all(|version| table_of(version) == Some(table)) && !from.is_empty();
                 self.shapes.contains(&table) && !unshaped && (shown_already || !filling)
             });
             if ready {
@@ -46,16 +52,23 @@ impl Ledger {
         let progress = self.progress(environment.id);
         match progress.batches.first() {
             Some(batch) => matches!(batch.state, BatchState::Queued { not_before } if not_before <= now),
-            None => progress.owes(job) && (view_changes(environment).is_empty() || !self.view_moves(environment).is_empty()),
+            None => {
+                progress.owes(job)
+                    && (view_changes(environment).is_empty() || !self.view_moves(environment).is_empty())
+            }
         }
     }
 
     pub(crate) fn claim_views(&mut self, claimer: &Claimer) {
         let name = &claimer.graph.environment;
-        let Some((id, generation)) = self.environments.get(name).map(|e| (e.id, e.release.generation)) else { return };
+        let Some((id, generation)) = self.environments.get(name).map(|e| (e.id, e.release.generation)) else {
+            return;
+        };
         let Some(job) = claimer.jobs.iter().copied().find(|job| self.progress(id).owes(*job)) else { return };
         // Views move together, once the job has done all that it can.
-        let working = self.batches().any(|(_, batch)| batch.jobs.contains(&job) && batch.attempt().is_some() && batch.fault().is_none());
+        let working = self.batches().any(|(_, batch)| {
+            batch.jobs.contains(&job) && batch.attempt().is_some() && batch.fault().is_none()
+        });
         if working || !self.views_can_move(job, name, self.now) {
             return;
         }
@@ -66,7 +79,11 @@ impl Ledger {
 
     /// Records that views are about to move, or have. Until they have, each refers to both ends.
     pub(crate) fn show(&mut self, environment_id: u64, moves: &[ViewMove], finished: bool) {
-        let Some(name) = self.environments.iter().find(|(_, e)| e.id == environment_id).map(|(name, _)| name.clone()) else { return };
+        let Some(name) =
+            self.environments.iter().find(|(_, e)| e.id == environment_id).map(|(name, _)| name.clone())
+        else {
+            return;
+        };
         self.relink();
         let Some(environment) = self.environments.get_mut(&name) else { return };
         if finished {
@@ -74,16 +91,23 @@ impl Ledger {
             environment.shown.retain(|shown| !moved.contains(&shown.view));
         } else {
             // Version 0 is "nothing known": the view counts as unmoved whatever else stands here.
-            environment.shown.extend(moves.iter().map(|change| Shown { view: change.view.clone(), version: 0 }));
+            environment
+                .shown
+                .extend(moves.iter().map(|change| Shown { view: change.view.clone(), version: 0 }));
         }
-        environment.shown.extend(moves.iter().filter_map(|change| Some(Shown { view: change.view.clone(), version: change.to? })));
+        environment.shown.extend(
+            moves.iter().filter_map(|change| Some(Shown { view: change.view.clone(), version: change.to? })),
+        );
     }
 
     /// Keeps the debt open while any view differs, and removes a retired environment after its last.
     pub(crate) fn after_views(&mut self, environment_id: u64, jobs: &[JobId]) {
-        let Some((name, environment)) = self.environments.iter().find(|(_, e)| e.id == environment_id) else { return };
+        let Some((name, environment)) = self.environments.iter().find(|(_, e)| e.id == environment_id) else {
+            return;
+        };
         if !view_changes(environment).is_empty() {
-            jobs.iter().for_each(|job| self.progress_mut(environment_id).debt_mut(*job).chore = Some(Work::Views));
+            jobs.iter()
+                .for_each(|job| self.progress_mut(environment_id).debt_mut(*job).chore = Some(Work::Views));
         } else if environment.retired {
             self.environments.remove(&name.clone());
             self.progress.remove(&environment_id);

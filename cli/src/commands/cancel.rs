@@ -1,0 +1,31 @@
+use mesh_coordinator::Result;
+use serde_json::json;
+
+use super::pause::Subject;
+use crate::context::Context;
+use crate::output::{print, print_json};
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("subject").args(["job", "model"]).required(true))]
+pub struct Args {
+    #[command(flatten)]
+    subject: Subject,
+}
+
+pub async fn run(args: Args, context: &Context) -> Result<()> {
+    let mut session = context.session()?;
+    let selection = args.subject.selection(&mut session).await?;
+    let (cancelled, followers) = session.cancel(&selection).await?;
+    if args.subject.json {
+        return Ok(print_json(&json!({ "cancelled": cancelled, "followers": followers })));
+    }
+    cancelled.iter().for_each(|job| {
+        print(format!("Job {job} is cancelled. Ranges that it had not begun keep their rows."))
+    });
+    for job in followers {
+        print(format!(
+            "Children still owe the ranges that it rewrote, as job {job}: `mesh resume {job}` or the next run computes them."
+        ));
+    }
+    Ok(())
+}

@@ -1,0 +1,65 @@
+use std::path::PathBuf;
+
+use mesh_coordinator::{Error, Result};
+use mesh_state::Backup;
+
+use crate::context::Context;
+use crate::output::{confirm, print};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Write the whole state to a file
+    Export {
+        #[arg(short, long, value_name = "FILE")]
+        output_file: PathBuf,
+        /// Has no effect: an export never asks
+        #[arg(long, hide = true)]
+        no_confirm: bool,
+    },
+    /// Restore such a file, or take over what `sqlmesh state export` wrote
+    Import {
+        #[arg(short, long, value_name = "FILE")]
+        input_file: PathBuf,
+        /// Do not ask first
+        #[arg(long)]
+        no_confirm: bool,
+    },
+}
+
+pub async fn run(args: Args, context: &Context) -> Result<()> {
+    let mut session = context.session()?;
+    let in_file =
+        |path: &PathBuf, error: &dyn std::fmt::Display| Error::Usage(format!("{}: {error}", path.display()));
+    match args.action {
+        Action::Export { output_file, .. } => {
+            let text = serde_json::to_string_pretty(&session.state().export().await?)
+                .expect("a backup is plain data");
+            // A failed write must not destroy the last backup.
+            let partial = output_file.with_added_extension("partial");
+            std::fs::write(&partial, text)
+                .and_then(|()| std::fs::rename(&partial, &output_file))
+                .map_err(|error| in_file(&output_file, &error))?;
+            print(format!("Wrote {}.", output_file.display()));
+        }
+        Action::Import { input_file, no_confirm } => {
+            let text = std::fs::read_to_string(&input_file).map_err(|error| in_file(&input_file, &error))?;
+            let backup: Backup = serde_json::from_str(text.trim_start_matches('\u{feff}'))
+                .map_err(|error| in_file(&input_file, &error))?;
+            if !no_confirm && !confirm(&format!("Replace the state in {}?", session.state_address()?)) {
+                return Err(Error::Usage(
+                    "nothing was imported\n  hint: answer y, or pass --no-confirm".into(),
+                ));
+            }
+            let by = session.by.clone();
+            session.state().import(backup, fastrand::u64(1..1 << 53), &by).await?;
+            print("Restored. Run `mesh plan`, to point the views at the tables that the backup knows.");
+        }
+    }
+    Ok(())
+}

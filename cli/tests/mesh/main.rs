@@ -1,0 +1,4 @@
+//! End-to-end tests of the real binary. Start at `harness.rs`. The servers come from `scripts/services`.
+
+mod harness;
+mod intervals;

@@ -1,0 +1,100 @@
+//! Models and seeds as state stores them.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use mesh_project::Model;
+use mesh_proto::retry;
+use mesh_state::store::Store;
+use rayon::prelude::*;
+
+use crate::{Error, Result};
+
+/// Seeds are stored in pieces, so that no statement or row grows with the file.
+const SEED_PIECE: usize = 1 << 20;
+
+/// The key of a model's definition: its data hash, then its metadata hash.
+pub fn key_of(model: &Model) -> String {
+    format!("{}-{}", model.data_hash(), model.metadata_hash())
+}
+
+/// The part of a key that changes only when rows could.
+pub fn data_part(key: &str) -> &str {
+    key.split('-').next().unwrap_or(key)
+}
+
+/// A seed's text, as documents under its definition's key.
+pub fn seed_pieces(key: &str, mut text: &str) -> Vec<(String, Arc<str>)> {
+    let mut pieces = Vec::new();
+    while !text.is_empty() {
+        let (piece, rest) = text.split_at(text.ceil_char_boundary(SEED_PIECE));
+        pieces.push((format!("{key}/{}", pieces.len()), piece.into()));
+        text = rest;
+    }
+    pieces
+}
+
+/// Reads definitions from state when they are first needed. A key's content never changes.
+pub struct Definitions {
+    store: Arc<dyn Store>,
+    patience: Duration,
+    known: Mutex<HashMap<String, Arc<Model>>>,
+}
+
+impl Definitions {
+    pub fn new(store: Arc<dyn Store>, patience: Duration) -> Self {
+        Self { store, patience, known: Mutex::default() }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, HashMap<String, Arc<Model>>> {
+        self.known.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn insert(&self, key: String, model: Arc<Model>) {
+        self.lock().insert(key, model);
+    }
+
+    pub fn cached(&self, key: &str) -> Option<Arc<Model>> {
+        self.lock().get(key).cloned()
+    }
+
+    pub async fn get(&self, key: &str) -> Result<Arc<Model>> {
+        self.load([key]).await?;
+        self.cached(key).ok_or_else(|| Error::Failed(format!("the definition {key} is missing from state")))
+    }
+
+    /// Reads those of `keys` that are not known yet, in one go.
+    pub async fn load<'a>(&self, keys: impl IntoIterator<Item = &'a str>) -> Result<()> {
+        let missing: BTreeSet<&str> =
+            keys.into_iter().filter(|key| !self.lock().contains_key(*key)).collect();
+        if missing.is_empty() {
+            return Ok(());
+        }
+        let documents = self.documents(&missing.into_iter().map(String::from).collect::<Vec<_>>()).await?;
+        let parse = |(key, body): (String, String)| match serde_json::from_str(&body) {
+            Ok(model) => Ok((key, Arc::new(model))),
+            Err(error) => Err(Error::Failed(format!(
+                "the stored definition {key} cannot be read: {error}\n  hint: upgrade mesh"
+            ))),
+        };
+        let models: Vec<(String, Arc<Model>)> =
+            documents.into_par_iter().map(parse).collect::<Result<_>>()?;
+        self.lock().extend(models);
+        Ok(())
+    }
+
+    pub async fn seed_text(&self, key: &str) -> Result<String> {
+        let mut text = String::new();
+        for piece in 0.. {
+            let Some((_, body)) = self.documents(&[format!("{key}/{piece}")]).await?.pop() else { break };
+            text.push_str(&body);
+        }
+        Ok(text)
+    }
+
+    async fn documents(&self, keys: &[String]) -> Result<Vec<(String, String)>> {
+        let unreachable = |error: &mesh_state::Error| matches!(error, mesh_state::Error::Unreachable(_));
+        Ok(retry::while_passing(self.patience, unreachable, || self.store.documents(Some(keys))).await?)
+    }
+}

@@ -1,0 +1,450 @@
+//! The loop that owns the state connection.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use mesh_proto::retry;
+use mesh_state::{
+    Batch, BatchId, BatchState, Claimer, Coordinator, CoordinatorId, JobId, Ledger, Outcome, Outlook, State,
+    TableId, Work,
+};
+use tokio::sync::mpsc;
+use tokio::task::{AbortHandle, JoinSet};
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use super::attempt::{Driver, Message, Shared};
+use super::mission::Course;
+use super::{Ended, Event, Mission, Observer, Scope, Scripts, Settings, Task, Workers};
+use crate::{Error, Result};
+
+/// How often a coordinator with no news of its own looks for that of others.
+const POLL: Duration = Duration::from_millis(100);
+
+/// Two ways to end early. Both leave the rest owed.
+#[derive(Clone, Debug, Default)]
+pub struct Stop {
+    /// Start nothing more, and let running batches finish.
+    pub gently: CancellationToken,
+    /// Stop running statements at the engine.
+    pub now: CancellationToken,
+    /// Held while a dispatcher works. With no holder, the process can exit at once.
+    pub working: TaskTracker,
+}
+
+pub struct Dispatcher {
+    pub state: State,
+    pub workers: Arc<Workers>,
+    pub scripts: Arc<dyn Scripts>,
+    pub settings: Settings,
+    pub observer: Observer,
+    pub stop: Stop,
+}
+
+/// How a mission ended.
+#[derive(Clone, Debug)]
+pub struct Summary {
+    /// `Working` if it was stopped early.
+    pub outlook: Outlook,
+    pub scope: Arc<Scope>,
+    pub jobs: BTreeSet<JobId>,
+    /// The batches that this coordinator finished.
+    pub finished: u64,
+}
+
+struct Running {
+    table: TableId,
+    token: String,
+    stop: CancellationToken,
+    task: AbortHandle,
+}
+
+/// One mission's turns.
+struct Shift {
+    shared: Arc<Shared>,
+    course: Course,
+    me: CoordinatorId,
+    /// When its record was last written. `None` until it has work.
+    renewed: Option<Instant>,
+    running: BTreeMap<BatchId, Running>,
+    tasks: JoinSet<()>,
+    sweeping: BTreeSet<mesh_sql::TableName>,
+    random: fastrand::Rng,
+    halt: Option<Error>,
+    finished: u64,
+}
+
+/// What one transaction decided.
+struct Turn {
+    course: Course,
+    me: CoordinatorId,
+    renewed: bool,
+    accepted: Vec<bool>,
+    ended: Vec<Ended>,
+    taken_over: usize,
+    /// `None` while this coordinator has attempts of its own.
+    outlook: Option<Outlook>,
+    lost_plan: Option<Error>,
+}
+
+impl Dispatcher {
+    /// Works until the mission is done, stuck or stopped.
+    pub async fn work(&mut self, mission: Mission) -> Result<Summary> {
+        let _working = self.stop.working.token();
+        let (messages, mut inbox) = mpsc::unbounded_channel();
+        let mut random = fastrand::Rng::with_seed(self.settings.seed);
+        self.settings.seed = random.u64(..);
+        let (workers, scripts, store) =
+            (self.workers.clone(), self.scripts.clone(), self.state.store().clone());
+        let shared = Shared {
+            settings: self.settings.clone(),
+            workers,
+            scripts,
+            store,
+            messages,
+            written: Mutex::default(),
+        };
+        let mut shift = Shift {
+            shared: Arc::new(shared),
+            course: Course::new(mission),
+            me: random.u64(1..1 << 53),
+            renewed: None,
+            running: BTreeMap::new(),
+            tasks: JoinSet::new(),
+            sweeping: BTreeSet::new(),
+            random,
+            halt: None,
+            finished: 0,
+        };
+        let outlook = self.take_turns(&mut shift, &mut inbox).await;
+        let (me, jobs) = (shift.me, &shift.course.jobs);
+        if shift.renewed.is_some() && !matches!(&outlook, Err(Error::Unreachable(_))) {
+            // Should this fail, the lease runs out by itself.
+            _ = self.state.transact(|ledger| Ok((ledger.finish_jobs(jobs), ledger.resign(me)))).await;
+        }
+        (self.observer)(Event::Left);
+        let outlook = outlook?;
+        shift.halt.map_or(
+            Ok(Summary {
+                outlook,
+                scope: shift.course.scope,
+                jobs: shift.course.jobs,
+                finished: shift.finished,
+            }),
+            Err,
+        )
+    }
+
+    async fn take_turns(
+        &mut self,
+        shift: &mut Shift,
+        inbox: &mut mpsc::UnboundedReceiver<Message>,
+    ) -> Result<Outlook> {
+        let (mut messages, mut outage, mut started) = (Vec::new(), None, false);
+        loop {
+            let stopping =
+                shift.halt.is_some() || self.stop.now.is_cancelled() || self.stop.gently.is_cancelled();
+            let new_id = shift.random.u64(1..1 << 53);
+            let turn =
+                match self.state.transact(|ledger| shift.decide(ledger, &messages, stopping, new_id)).await {
+                    Ok(turn) => turn,
+                    // The commit may have happened, so the same messages go in again. All are safe to repeat.
+                    Err(error @ mesh_state::Error::Unreachable(_)) if started => {
+                        let (since, failures) = outage.get_or_insert((Instant::now(), 0));
+                        *failures += 1;
+                        if since.elapsed() >= self.settings.patience || self.stop.now.is_cancelled() {
+                            return Err(error.into());
+                        }
+                        sleep(retry::delay((*failures).min(4), shift.random.f64())).await;
+                        continue;
+                    }
+                    Err(error) => return Err(error.into()),
+                };
+            (outage, started) = (None, true);
+            let outlook = self.follow_up(shift, turn, std::mem::take(&mut messages));
+            while let Some(joined) = shift.tasks.try_join_next() {
+                if let Some(panic) = joined.err().and_then(|error| error.try_into_panic().ok()) {
+                    std::panic::resume_unwind(panic);
+                }
+            }
+            let idle = shift.running.is_empty() && shift.sweeping.is_empty();
+            match outlook {
+                Some(outlook) if idle && (outlook != Outlook::Working || stopping) => return Ok(outlook),
+                None if idle && shift.halt.is_some() => return Ok(Outlook::Working),
+                _ => {}
+            }
+            if idle && !self.workers.any_up() && !stopping {
+                // The first turn shows that there is work, and only then are workers dialled.
+                match tokio::time::timeout(POLL, self.workers.ready()).await {
+                    Ok(Ok(())) => continue,
+                    Ok(Err(error)) => shift.halt = Some(error.into()),
+                    Err(_) => {}
+                }
+            } else {
+                _ = self.workers.check();
+                _ = tokio::time::timeout(POLL, inbox.recv_many(&mut messages, 1_024)).await;
+            }
+        }
+    }
+
+    /// Acts on what a turn has made durable.
+    fn follow_up(&self, shift: &mut Shift, turn: Turn, messages: Vec<Message>) -> Option<Outlook> {
+        let ledger = self.state.ledger();
+        (shift.course, shift.me) = (turn.course, turn.me);
+        shift.renewed = if turn.renewed { Some(Instant::now()) } else { shift.renewed };
+        shift.halt = shift.halt.take().or(turn.lost_plan);
+        let mut littered = BTreeSet::new();
+        for (message, accepted) in messages.into_iter().zip(turn.accepted) {
+            match message {
+                Message::Register { reply, .. } => _ = reply.send(accepted),
+                Message::Swept { dropped, .. } => {
+                    dropped.iter().for_each(|name| _ = shift.sweeping.remove(name))
+                }
+                Message::End { owner, batch, halt, .. } if owner == shift.me => {
+                    littered.extend(shift.running.remove(&batch).map(|running| running.table));
+                    shift.halt = shift.halt.take().or(halt);
+                }
+                Message::End { .. } => {}
+            }
+        }
+        for ended in &turn.ended {
+            shift.finished += u64::from(ended.work == Work::Load && ended.outcome == Outcome::Done);
+            (self.observer)(Event::Ended(ended));
+        }
+        if turn.taken_over > 0 {
+            (self.observer)(Event::TookOver(turn.taken_over));
+        }
+        shift.reconcile(ledger, &self.stop);
+        littered.into_iter().for_each(|table| shift.sweep(ledger, table, &self.observer));
+        (self.observer)(Event::Turn { ledger, scope: &shift.course.scope, jobs: &shift.course.jobs });
+        turn.outlook
+    }
+}
+
+impl Shift {
+    /// One transaction. It changes nothing but the ledger, since it may be rolled back.
+    fn decide(
+        &self,
+        ledger: &mut Ledger,
+        messages: &[Message],
+        stopping: bool,
+        new_id: CoordinatorId,
+    ) -> mesh_state::Result<Turn> {
+        let settings = &self.shared.settings;
+        // Once it has been taken for dead, what its tasks know is stale for good, even if it gets
+        // their attempts back. So it goes on as a stranger.
+        let evicted = self.renewed.is_some() && !ledger.coordinators.contains(&self.me);
+        let me = if evicted { new_id } else { self.me };
+        let (mut course, mut ended, mut lost_plan) = (self.course.clone(), Vec::new(), None);
+        let accepted =
+            messages.iter().map(|message| !evicted && record(ledger, message, &mut ended)).collect();
+
+        ledger.resign_ended(settings.has_ended);
+        if self.halt.is_none() {
+            match course.advance(ledger) {
+                Err(error @ mesh_state::Error::Outdated(_)) => lost_plan = Some(error.into()),
+                other => other?,
+            }
+        }
+        if let (Some(_), Mission::Job { job, .. }) = (&lost_plan, &course.mission) {
+            ledger.abandon_plan(*job);
+        }
+        let has_work = !course.jobs.is_empty();
+        let due = self.renewed.is_none_or(|at| at.elapsed() >= settings.lease_ttl / 3);
+        let renewed = has_work && (due || evicted || course.jobs != self.course.jobs);
+        if renewed {
+            let (host, jobs, workers) =
+                (settings.host.clone(), course.jobs.clone(), self.shared.workers.names());
+            ledger.renew(
+                me,
+                &Coordinator { host, pid: settings.pid, expires_at: 0, jobs, workers },
+                settings.lease_ttl.as_millis() as i64,
+            );
+        }
+        let attempts = |ledger: &Ledger| {
+            ledger.batches().filter_map(|(_, batch)| batch.running()).filter(|a| a.owner == me).count()
+        };
+        let mut taken_over = 0;
+        if has_work && lost_plan.is_none() && (!stopping || evicted) {
+            let others = ledger
+                .batches()
+                .filter_map(|(_, batch)| batch.running())
+                .filter(|attempt| attempt.owner != me);
+            let capacity = self
+                .shared
+                .workers
+                .room(others.filter_map(|attempt| Some(attempt.registered.as_ref()?.worker.as_str())));
+            if self.shared.workers.any_up() {
+                taken_over = ledger.take_over(me);
+            }
+            let slots =
+                |gateway: Option<&str>| settings.slots.get(&gateway.map(String::from)).copied().unwrap_or(1);
+            let room = if stopping { 0 } else { capacity.saturating_sub(attempts(ledger)) };
+            ledger.claim(&Claimer {
+                me,
+                graph: &course.scope.graph,
+                jobs: &course.jobs,
+                room,
+                slots: &slots,
+            });
+        }
+        ledger.finish_jobs(&course.jobs);
+        let outlook =
+            (attempts(ledger) == 0).then(|| match ledger.outlook(&course.scope.graph, &course.jobs) {
+                Outlook::Done if course.is_pending(ledger) => Outlook::Working,
+                outlook => outlook,
+            });
+        Ok(Turn { course, me, renewed, accepted, ended, taken_over, outlook, lost_plan })
+    }
+
+    /// Makes the tasks match the attempts that state says this coordinator owns.
+    fn reconcile(&mut self, ledger: &Ledger, stop: &Stop) {
+        let me = self.me;
+        self.running.retain(|id, running| {
+            let batch = ledger.progress(running.table).batch(*id);
+            let owned = batch.filter(|batch| {
+                batch.running().is_some_and(|a| a.owner == me && running.token == format!("{me}/{}", a.token))
+            });
+            match owned {
+                None => running.task.abort(),
+                Some(batch)
+                    if batch.jobs.is_empty()
+                        && batch.running().is_some_and(|a| a.position == 0 && !a.finishing) =>
+                {
+                    running.stop.cancel()
+                }
+                Some(_) => {}
+            }
+            owned.is_some()
+        });
+        // After a halt, an attempt with no task is one that could not be settled: it waits for a successor.
+        for (table, batch) in ledger.batches().filter(|_| self.halt.is_none()) {
+            let Some(attempt) =
+                batch.running().filter(|a| a.owner == me && !self.running.contains_key(&batch.id))
+            else {
+                continue;
+            };
+            let ran_for = Duration::from_millis(if attempt.registered.is_some() && !attempt.finishing {
+                (ledger.now - attempt.started_at).max(0) as u64
+            } else {
+                0
+            });
+            let stop = stop.now.child_token();
+            let driver = Driver {
+                shared: self.shared.clone(),
+                task: task(ledger, &self.course.scope, table, batch, attempt),
+                stop: stop.clone(),
+                deadline: Instant::now() + self.shared.settings.batch_timeout.saturating_sub(ran_for),
+                random: self.random.fork(),
+                endings: Vec::new(),
+                findings: Vec::new(),
+                halt: None,
+            };
+            let task = self.tasks.spawn(driver.drive());
+            self.running
+                .insert(batch.id, Running { table, token: format!("{me}/{}", attempt.token), stop, task });
+        }
+    }
+
+    /// Drops the staging tables of ended attempts. What fails is left to the janitor.
+    fn sweep(&mut self, ledger: &Ledger, table: TableId, observer: &Observer) {
+        let litter = ledger.progress(table).litter.iter();
+        let names: Vec<_> = litter
+            .filter(|name| self.halt.is_none() && self.sweeping.insert((*name).clone()))
+            .cloned()
+            .collect();
+        let Some(gateway) =
+            ledger.tables.get(&table).map(|table| table.gateway.clone()).filter(|_| !names.is_empty())
+        else {
+            return;
+        };
+        let (shared, observer, mut random) = (self.shared.clone(), observer.clone(), self.random.fork());
+        self.tasks.spawn(async move {
+            let result = match shared.scripts.drop_staging(gateway.as_deref(), &names).await {
+                Ok(steps) => shared.workers.run_unleased(&steps, &mut random).await,
+                Err(error) => Err(error),
+            };
+            if let Err(error) = &result {
+                observer(Event::Warning(&format!("a staging table is left for the janitor: {error}")));
+            }
+            _ = shared
+                .messages
+                .send(Message::Swept { table: if result.is_ok() { table } else { 0 }, dropped: names });
+        });
+    }
+}
+
+/// Writes one message into the ledger, and says whether it was its sender's to write.
+fn record(ledger: &mut Ledger, message: &Message, ended: &mut Vec<Ended>) -> bool {
+    match message {
+        Message::Register { owner, report, registration, .. } => {
+            ledger.register(*owner, report, registration)
+        }
+        Message::Swept { table, dropped } => {
+            ledger.swept(*table, dropped);
+            true
+        }
+        Message::End { owner, endings, findings, .. } => {
+            let describe = |(ending, findings): (&mesh_state::Ending, &Vec<_>)| {
+                let batch = ledger.progress(ending.report.table).batch(ending.report.batch)?;
+                Some(Ended {
+                    batch: batch.id,
+                    subject: ledger.subject(ending.report.table),
+                    work: batch.work,
+                    range: batch.range,
+                    attempt: batch.attempts,
+                    took: ledger.now - batch.attempt()?.started_at,
+                    outcome: ending.outcome.clone(),
+                    findings: findings.clone(),
+                })
+            };
+            let described: Vec<Ended> = endings.iter().zip(findings).filter_map(describe).collect();
+            let accepted = ledger.complete(*owner, endings);
+            ended.extend(described.into_iter().filter(|_| accepted));
+            accepted
+        }
+    }
+}
+
+fn task(
+    ledger: &Ledger,
+    scope: &Arc<Scope>,
+    table: TableId,
+    batch: &Batch,
+    attempt: &mesh_state::Attempt,
+) -> Task {
+    let environment =
+        ledger.environments.get(&scope.graph.environment).filter(|environment| environment.id == table);
+    let views = environment.map(|environment| ledger.view_moves(environment)).unwrap_or_default();
+    let shown = views.iter().filter_map(|change| ledger.versions.get(&change.to?)?.table);
+    let reads =
+        scope.graph.nodes.get(&table).into_iter().flat_map(|node| &node.version.reads).map(|read| read.table);
+    let shapes = shown
+        .chain(reads)
+        .chain([table])
+        .filter_map(|table| Some((table, ledger.shapes.get(&table)?.clone())))
+        .collect();
+    let progress = ledger.progress(table);
+    let grouped = progress.batches.iter().filter_map(|other| match &other.state {
+        BatchState::Grouped(member, leader) if *leader == batch.id => Some((other.id, member.token.clone())),
+        _ => None,
+    });
+    Task {
+        scope: scope.clone(),
+        table,
+        subject: ledger.subject(table),
+        gateway: ledger.tables.get(&table).and_then(|table| table.gateway.clone()),
+        batch: batch.clone(),
+        attempt: attempt.clone(),
+        shapes,
+        views,
+        dirty: if batch.work == Work::Clear { progress.dirty.ranges().to_vec() } else { Vec::new() },
+        members: if attempt.finishing {
+            [(batch.id, attempt.token.clone())].into_iter().chain(grouped).collect()
+        } else {
+            Vec::new()
+        },
+    }
+}

@@ -1,0 +1,513 @@
+//! Models and an environment in, a proposal out.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use mesh_project::{Categorize, Config, Kind, Lineage, Model};
+use mesh_state::{
+    Class, Ledger, PROD, Proposal, Proposed, Release, Schedule, Storage, Table, TableChoice, Version,
+};
+use mesh_time::{Cron, Millis, Unit, Window, format_time, parse_time};
+use rayon::prelude::*;
+use sha2::{Digest, Sha256};
+
+use super::categorize::{Effect, Facts, Fate, Verdict, can_alter, categorize};
+use super::{Category, ChangeKind, ModelChange, Plan, Request};
+use crate::definitions::data_part;
+use crate::{Error, Result};
+
+pub struct Inputs<'a> {
+    pub ledger: &'a Ledger,
+    pub config: &'a Config,
+    pub request: &'a Request,
+    /// Parents first, each with the key of its definition.
+    pub models: &'a [(Arc<Model>, String)],
+    /// The stored definitions of the target environment and of prod that differ from these.
+    pub stored: &'a (dyn Fn(&str) -> Option<Arc<Model>> + Sync),
+    pub hooks: BTreeMap<String, String>,
+}
+
+struct Planner<'a> {
+    inputs: &'a Inputs<'a>,
+    to_prod: bool,
+    /// What categories are worked out against.
+    base: &'a Release,
+    /// The latest version of each fingerprint, for real tables and for previews.
+    seen: HashMap<(&'a str, bool), &'a Version>,
+    positions: HashMap<String, usize>,
+    proposed: Vec<Proposed>,
+    effects: Vec<Effect>,
+    default_starts: BTreeMap<(Cron, Unit), Millis>,
+}
+
+pub fn decide(inputs: &Inputs) -> Result<Plan> {
+    let Inputs { ledger, config, request, models, .. } = inputs;
+    let (nothing, to_prod) = (Release::default(), request.environment == PROD);
+    let prod = ledger.prod().unwrap_or(&nothing);
+    let target = ledger.environment(&request.environment).map(|environment| &environment.release);
+    let shown = target.filter(|_| to_prod || !config.plan.always_recreate_environment).unwrap_or(prod);
+    // A preview is no base for anything: its rows are a sample.
+    let base = if shown.versions().any(|version| ledger.versions[&version].preview) { prod } else { shown };
+    let mut planner = Planner {
+        inputs,
+        to_prod,
+        base,
+        seen: ledger.versions.values().map(|v| ((v.fingerprint.as_str(), v.preview), &**v)).collect(),
+        positions: models.iter().enumerate().map(|(at, (model, _))| (model.key(), at)).collect(),
+        proposed: Vec::with_capacity(models.len()),
+        effects: Vec::with_capacity(models.len()),
+        default_starts: BTreeMap::new(),
+    };
+    let windows: Vec<_> = models.par_iter().map(|(model, _)| planner.windows(model)).collect();
+    let mut changes = Vec::new();
+    for ((model, key), parents) in models.iter().zip(windows) {
+        let verdict = planner.place(model, key, parents)?;
+        changes.extend(planner.change(model, verdict.as_ref(), shown));
+    }
+    for name in shown.models.keys().filter(|name| !planner.positions.contains_key(*name)) {
+        let old = ledger.version_in(shown, name).and_then(|version| (inputs.stored)(&version.definition));
+        let (model, change) = (name.clone(), ChangeKind::Removed);
+        changes.push(ModelChange {
+            model,
+            change,
+            category: None,
+            needs_category: false,
+            reaches: BTreeMap::new(),
+            alters: false,
+            old,
+            new: None,
+        });
+    }
+    planner.add_views(target, prod);
+    let models: Vec<Arc<Model>> = models.iter().map(|(model, _)| model.clone()).collect();
+    let lineage = std::cell::LazyCell::new(|| Lineage::new(&models));
+    for change in changes.iter_mut().filter(|change| change.change == ChangeKind::DirectlyModified) {
+        change.reaches = change.old.as_ref().map(|old| lineage.reached_by(old)).unwrap_or_default();
+    }
+    drop(lineage);
+    let expires = config
+        .environment_ttl
+        .as_ref()
+        .filter(|_| !to_prod && !config.pinned_environments.contains(&request.environment));
+    let release = Release {
+        made_from: target.map_or(0, |target| target.generation),
+        start: request.start.or(target.and_then(|target| target.start)).filter(|_| !to_prod),
+        end: request.end,
+        effective_from: request.effective_from,
+        skip_backfill: request.skip_backfill,
+        ttl: expires.map(|ttl| crate::session::parse_ttl(ttl)).transpose()?,
+        hooks: inputs.hooks.clone(),
+        ..Release::default()
+    };
+    let compared_with = if target.is_some() && std::ptr::eq(shown, target.unwrap_or(prod)) {
+        &request.environment
+    } else {
+        PROD
+    };
+    Ok(Plan {
+        request: (*request).clone(),
+        proposal: Proposal {
+            environment: request.environment.clone(),
+            release,
+            salt: ledger.salt(),
+            models: planner.proposed,
+        },
+        compared_with: compared_with.into(),
+        changes,
+        models,
+        warnings: Vec::new(),
+    })
+}
+
+impl Planner<'_> {
+    fn windows(&self, model: &Model) -> Vec<(String, Option<Window>)> {
+        let parents = model
+            .parents
+            .iter()
+            .filter_map(|name| Some((name, &self.inputs.models[*self.positions.get(name)?].0)));
+        let ranged = |parent: &Model| model.kind.is_incremental() && parent.kind.time_column().is_some();
+        parents
+            .map(|(name, parent)| (name.clone(), ranged(parent).then(|| model.window(parent).ok()).flatten()))
+            .collect()
+    }
+
+    fn parents<'s>(&'s self, parents: &'s [(String, Option<Window>)]) -> impl Iterator<Item = &'s Proposed> {
+        parents.iter().map(|(name, _)| &self.proposed[self.positions[name]])
+    }
+
+    /// Gives a model its version and table. There is no verdict on one that is new or unchanged.
+    fn place(
+        &mut self,
+        model: &Arc<Model>,
+        key: &str,
+        parents: Vec<(String, Option<Window>)>,
+    ) -> Result<Option<Verdict>> {
+        let Inputs { ledger, config, request, .. } = self.inputs;
+        let name = model.key();
+        // An external table's rows do not change by being declared.
+        let counted = self
+            .parents(&parents)
+            .filter(|p| self.inputs.models[self.positions[&p.version.model]].0.kind != Kind::External);
+        let fingerprint = hash(
+            [data_part(key)].into_iter().chain(counted.map(|parent| parent.version.fingerprint.as_str())),
+        );
+        let old = ledger.version_in(self.base, &name).map(|old| &**old);
+        let in_prod = ledger.prod().and_then(|prod| ledger.version_in(prod, &name)).map(|version| &**version);
+        let previewed = self.seen.get(&(fingerprint.as_str(), true)).copied();
+        let pinned = model.physical_version.is_some() || config.naming.dev_only && self.to_prod;
+
+        let verdict = old.filter(|old| old.fingerprint != fingerprint).map(|old| {
+            let edited =
+                (data_part(&old.definition) != data_part(key)).then(|| self.stored(old)).transpose()?;
+            let repinned = edited.as_ref().is_some_and(|old| old.physical_version != model.physical_version);
+            let effects = parents.iter().map(|(name, _)| (name.as_str(), self.effects[self.positions[name]]));
+            categorize(&Facts {
+                model,
+                edited_from: edited.as_deref(),
+                parents: effects.collect(),
+                chosen: request.categories.get(&name).copied(),
+                automatic: if request.no_auto_categorization {
+                    Categorize::Off
+                } else {
+                    config.categorize(model)
+                },
+                forward_only: request.forward_only
+                    || pinned && !repinned
+                    || previewed.is_some_and(|preview| preview.forward_only),
+            })
+        });
+        let verdict = verdict.transpose()?;
+        let effect = match (old, &verdict) {
+            _ if model.kind == Kind::External => {
+                Effect { category: None, widened: old.is_some_and(|old| old.definition != key) }
+            }
+            (None, _) => Effect { category: Some(Category::Breaking), widened: true },
+            (_, verdict) => verdict.as_ref().map(|verdict| verdict.effect).unwrap_or_default(),
+        };
+
+        let reads_preview = self.parents(&parents).any(|parent| parent.version.preview);
+        let mut version = Version {
+            model: name,
+            project: model.project.clone(),
+            definition: key.into(),
+            shape: fingerprint.clone(),
+            fingerprint,
+            table: None,
+            schedule: schedule(model),
+            reads: Vec::new(),
+            preview: reads_preview,
+            forward_only: false,
+            unused_since: None,
+        };
+        let fate = verdict
+            .as_ref()
+            .map_or(if old.is_some() { Fate::Keep } else { Fate::Rebuild }, |verdict| verdict.fate);
+        let table = self.table(model, &mut version, fate, old, in_prod, &parents)?;
+        version.schedule.start = self.start(model, &version, old, &parents)?;
+        self.proposed.push(Proposed { version, table, parents, view: None });
+        self.effects.push(effect);
+        Ok(verdict)
+    }
+
+    fn stored(&self, version: &Version) -> Result<Arc<Model>> {
+        (self.inputs.stored)(&version.definition).ok_or_else(|| {
+            Error::Failed(format!("the definition of {} is missing from state", version.model))
+        })
+    }
+
+    /// Chooses the table, and fills in what follows from that for the version.
+    fn table(
+        &self,
+        model: &Model,
+        version: &mut Version,
+        fate: Fate,
+        old: Option<&Version>,
+        in_prod: Option<&Version>,
+        parents: &[(String, Option<Window>)],
+    ) -> Result<TableChoice> {
+        let Inputs { ledger, config, .. } = self.inputs;
+        let storage = match model.kind {
+            Kind::Embedded | Kind::External => return Ok(TableChoice::None),
+            Kind::View { .. } => Storage::View,
+            Kind::Audit => Storage::Nothing,
+            _ => Storage::Table,
+        };
+        let plain_name = config.naming.dev_only && self.to_prod;
+        let keep = |version: &mut Version, kept: &Version| {
+            (version.shape, version.forward_only) = (kept.shape.clone(), kept.forward_only);
+            kept.table.map(TableChoice::Keep)
+        };
+        // The table as it is now is what that version made it. Else going back to it is an ALTER.
+        let intact = |seen: &&Version| {
+            seen.table.is_some_and(|table| {
+                let current = ledger
+                    .is_in_prod(table)
+                    .then(|| ledger.version_of(table).map(|version| &version.shape))
+                    .flatten();
+                current
+                    .or(ledger.shapes.get(&table).map(|shape| &shape.key))
+                    .is_none_or(|current| *current == seen.shape)
+                    && (!plain_name || ledger.tables[&table].name == model.name)
+            })
+        };
+        let seen = self.seen.get(&(version.fingerprint.as_str(), version.preview)).copied();
+        let unchanged = [old, in_prod]
+            .into_iter()
+            .flatten()
+            .find(|old| old.fingerprint == version.fingerprint && !version.preview);
+        // A view names its parents' tables, so it is kept only while they are.
+        let same_parents = |kept: &&Version| {
+            let kept_table = |table| kept.reads.iter().any(|read| read.table == table);
+            storage != Storage::View
+                || plain_name
+                || self
+                    .tables_read(parents)
+                    .iter()
+                    .all(|choice| matches!(choice, TableChoice::Keep(table) if kept_table(*table)))
+        };
+        let reusable =
+            unchanged.into_iter().chain(seen).chain(old.filter(|_| fate == Fate::Keep && !version.preview));
+        let reusable = reusable.filter(intact).find(same_parents);
+        if let Some(choice) = reusable.and_then(|kept| keep(version, kept)) {
+            return Ok(choice);
+        }
+
+        let holds_history = storage == Storage::Table && !matches!(model.kind, Kind::Seed(_)) || plain_name;
+        let reverted = seen.is_some_and(|seen| seen.table == in_prod.and_then(|prod| prod.table));
+        let altered = in_prod.filter(|_| holds_history && (fate != Fate::Rebuild || reverted || plain_name));
+        if let Some((prod, table)) = altered.and_then(|prod| Some((prod, prod.table?))) {
+            version.forward_only = true;
+            if self.to_prod {
+                if prod.definition != version.definition && !can_alter(&*self.stored(prod)?, model) {
+                    let (path, name) = (&model.path, &version.model);
+                    return Err(Error::Usage(format!(
+                        "{path}: the table of {name} cannot be altered to its new kind\n  hint: give the model a new name"
+                    )));
+                }
+                return Ok(TableChoice::Keep(table));
+            }
+            version.preview = true;
+            if let Some(choice) = self
+                .seen
+                .get(&(version.fingerprint.as_str(), true))
+                .copied()
+                .and_then(|kept| keep(version, kept))
+            {
+                return Ok(choice);
+            }
+        }
+
+        // Views over different tables must not share a name.
+        let over: Vec<String> = self
+            .tables_read(parents)
+            .into_iter()
+            .filter(|_| storage == Storage::View)
+            .map(|choice| self.name_of(choice))
+            .collect();
+        let salt = ledger.salt().to_string();
+        let digest =
+            hash([salt.as_str(), &version.fingerprint].into_iter().chain(over.iter().map(String::as_str)));
+        let number = u64::from_str_radix(&digest[..10], 16).unwrap_or_default().to_string();
+        let name = match (plain_name, model.physical_version.as_ref().filter(|_| !version.preview)) {
+            (true, _) => model.name.clone(),
+            (false, pinned) => config.table_name(&model.name, pinned.unwrap_or(&number), version.preview),
+        };
+        let replaced = old.or(in_prod).and_then(|old| old.table);
+        Ok(TableChoice::New(Table {
+            model: version.model.clone(),
+            name,
+            storage,
+            gateway: model.gateway.clone(),
+            inherited: replaced.map(|table| ledger.progress(table).loaded.clone()).unwrap_or_default(),
+            condemned: false,
+        }))
+    }
+
+    /// The tables of the parents, looking through those that have none.
+    fn tables_read<'s>(&'s self, parents: &'s [(String, Option<Window>)]) -> Vec<&'s TableChoice> {
+        let tables = |parent: &'s Proposed| {
+            if parent.table == TableChoice::None {
+                self.tables_read(&parent.parents)
+            } else {
+                vec![&parent.table]
+            }
+        };
+        self.parents(parents).flat_map(tables).collect()
+    }
+
+    fn name_of(&self, choice: &TableChoice) -> String {
+        match choice {
+            TableChoice::None => String::new(),
+            TableChoice::Keep(table) => self.inputs.ledger.tables[table].name.to_string(),
+            TableChoice::New(table) => table.name.to_string(),
+        }
+    }
+
+    /// The model's own start, else its parents', else one period back. A relative one is fixed now.
+    fn start(
+        &mut self,
+        model: &Model,
+        version: &Version,
+        old: Option<&Version>,
+        parents: &[(String, Option<Window>)],
+    ) -> Result<Millis> {
+        let Inputs { ledger, request, config, .. } = self.inputs;
+        let time = request.execution_time;
+        let period_back = *self.default_starts.entry((model.cron.clone(), model.unit)).or_insert_with(|| {
+            let tick = model.cron.last_tick(time);
+            model.unit.floor(model.cron.last_tick(tick - 1)).min(model.unit.add(model.unit.floor(tick), -1))
+        });
+        let tables = self
+            .parents(parents)
+            .filter(|parent| parent.table != TableChoice::None || !parent.parents.is_empty());
+        let inherited = tables.map(|parent| parent.version.schedule.start).min();
+        let start = match (&model.start, old) {
+            (Some(_), Some(old)) if old.definition == version.definition => old.schedule.start,
+            (Some(start), _) => parse_time(start, time)
+                .map_err(|error| Error::Usage(format!("{}: start: {error}", model.path)))?,
+            (None, _) => {
+                let own =
+                    inherited.or(old.map(|old| old.schedule.start)).or(request.start).unwrap_or(period_back);
+                own.min(request.start.unwrap_or(own))
+            }
+        };
+        let cuts_history =
+            request.start.is_some_and(|asked| model.unit.floor(asked) > start) && model.kind.is_incremental();
+        if self.to_prod && cuts_history && old.is_none_or(|old| old.fingerprint != version.fingerprint) {
+            return Err(Error::Usage(format!(
+                "{} starts on {}, so with --start prod would show it without its history\n  hint: use --start in a dev environment, or with --restate-model",
+                version.model,
+                format_time(start)
+            )));
+        }
+        if !version.preview || !version.forward_only {
+            return Ok(start);
+        }
+        // A preview shows the last interval, unless more is asked for.
+        let earlier =
+            self.seen.get(&(version.fingerprint.as_str(), true)).map(|preview| preview.schedule.start);
+        let reached = ledger
+            .prod()
+            .and_then(|prod| ledger.progress(ledger.version_in(prod, &version.model)?.table?).loaded.hull());
+        let shown = i64::from(config.plan.enable_preview != Some(false));
+        let last =
+            reached.map_or(period_back, |reached| model.unit.add(model.unit.floor(reached.end), -shown));
+        Ok(request.start.or(request.effective_from).or(earlier).unwrap_or(last).max(start))
+    }
+
+    /// How the model that was just placed differs from the environment that the user sees.
+    fn change(&self, model: &Arc<Model>, verdict: Option<&Verdict>, shown: &Release) -> Option<ModelChange> {
+        let Proposed { version, table, .. } = self.proposed.last()?;
+        let old = self.inputs.ledger.version_in(shown, &version.model);
+        let change = match old {
+            None => ChangeKind::Added,
+            Some(old) if data_part(&old.definition) != data_part(&version.definition) => {
+                ChangeKind::DirectlyModified
+            }
+            Some(old)
+                if old.fingerprint != version.fingerprint
+                    && verdict.is_some_and(|verdict| verdict.direct) =>
+            {
+                ChangeKind::DirectlyModified
+            }
+            Some(old) if old.fingerprint != version.fingerprint => ChangeKind::IndirectlyModified,
+            Some(old) if old.definition != version.definition => ChangeKind::MetadataUpdated,
+            Some(_) => return None,
+        };
+        let alters = version.forward_only
+            && (version.preview
+                || matches!(table, TableChoice::Keep(id) if self.inputs.ledger.version_of(*id).is_some_and(|now| now.shape != version.shape)));
+        let category = match change {
+            ChangeKind::Added => None,
+            ChangeKind::MetadataUpdated => Some(Category::Metadata),
+            _ if alters => Some(Category::ForwardOnly),
+            _ => verdict.and_then(|verdict| verdict.effect.category),
+        };
+        let needs_category =
+            verdict.is_some_and(|verdict| verdict.needs_category) && !matches!(table, TableChoice::Keep(_));
+        let old = old.and_then(|old| (self.inputs.stored)(&old.definition));
+        Some(ModelChange {
+            model: version.model.clone(),
+            change,
+            category,
+            needs_category,
+            reaches: BTreeMap::new(),
+            alters,
+            old,
+            new: Some(model.clone()),
+        })
+    }
+
+    /// Prod has a view of every table. Dev has one of what differs from prod, and keeps those it has.
+    fn add_views(&mut self, target: Option<&Release>, prod: &Release) {
+        let Inputs { ledger, config, request, models, .. } = self.inputs;
+        let differs = |proposed: &Proposed| {
+            let version = &proposed.version;
+            ledger.version_in(prod, &version.model).is_none_or(|prod| {
+                (&prod.fingerprint, &prod.definition) != (&version.fingerprint, &version.definition)
+            })
+        };
+        let same_as_prod = !self.proposed.iter().any(differs) && prod.models.len() == models.len();
+        let all = self.to_prod || request.include_unmodified || same_as_prod && target.is_none();
+        for (proposed, (model, _)) in self.proposed.iter_mut().zip(models.iter()) {
+            let had = target
+                .and_then(|target| target.models.get(&proposed.version.model))
+                .is_some_and(|entry| entry.view.is_some());
+            if model.kind.has_table()
+                && !(config.naming.dev_only && self.to_prod)
+                && (all || had || differs(proposed))
+            {
+                proposed.view = Some(config.view_name(&model.name, &request.environment));
+            }
+        }
+    }
+}
+
+fn schedule(model: &Model) -> Schedule {
+    Schedule {
+        class: match model.kind {
+            Kind::TimeRange { .. } => Class::TimeRange,
+            Kind::Seed(_) => Class::Once,
+            Kind::Full | Kind::View { .. } | Kind::Audit | Kind::Embedded | Kind::External => Class::Whole,
+            Kind::UniqueKey { .. }
+            | Kind::Partition
+            | Kind::Unmanaged { .. }
+            | Kind::Scd2(_)
+            | Kind::Custom { .. } => Class::Sequential,
+        },
+        cron: model.cron.clone(),
+        unit: model.unit,
+        start: 0,
+        end: model.end.clone(),
+        allow_partials: model.allow_partials,
+        batch_size: model.batch_size,
+        batch_concurrency: model.batch_concurrency,
+        lookback: model.lookback,
+        reads_itself: model.reads_itself,
+        disable_restatement: model.disable_restatement,
+        auto_restatement: model
+            .auto_restatement_cron
+            .clone()
+            .map(|cron| (cron, model.auto_restatement_intervals)),
+        inspects_parents: !model.is_cheap_to_render(),
+        has_signals: !model.signals.is_empty(),
+    }
+}
+
+/// Part of the stored format: a change here would rebuild every warehouse.
+pub(super) fn hash<'a>(parts: impl IntoIterator<Item = &'a str>) -> String {
+    let mut hasher = Sha256::new();
+    for part in parts {
+        hasher.update(part);
+        hasher.update([0]);
+    }
+    hasher.finalize()[..12].iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_fingerprint_hash_is_pinned() {
+        assert_eq!(super::hash(["a", "b"]), "8fb20ef63ced4145fc2e983f");
+    }
+}

@@ -1,0 +1,196 @@
+//! Restatements, and what the on-call operator does.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use mesh_project::Stage;
+use mesh_state::{BatchId, JobId, JobKind, JobOptions, Restatement, Selection, TableId, Verdict};
+use mesh_time::Range;
+
+use super::{Conclusion, Session};
+use crate::dispatch::Mission;
+use crate::plan::Outline;
+use crate::{Error, Result};
+
+impl Session {
+    /// Works out which models to restate. Naming a source table names the models that read it.
+    pub async fn restatement(
+        &mut self,
+        environment: &str,
+        selectors: &[String],
+        range: Range,
+        mut options: JobOptions,
+    ) -> Result<Restatement> {
+        self.refresh().await?;
+        let ledger = self.ledger();
+        let release = &ledger.require_environment(environment)?.release;
+        let has_table =
+            |name: &str| ledger.version_in(release, name).is_some_and(|version| version.table.is_some());
+        let mut models: BTreeSet<String> = selectors.iter().cloned().collect();
+        if !models.iter().all(|name| has_table(name)) {
+            let deployed = self.deployed(environment).await?;
+            let is_read = |name: &String| deployed.models.iter().any(|model| model.parents.contains(name));
+            let (sources, others): (Vec<String>, Vec<String>) =
+                selectors.iter().cloned().partition(|name| !has_table(name) && is_read(name));
+            models = if others.is_empty() { BTreeSet::new() } else { deployed.select(&others)? };
+            let mut sources: BTreeSet<String> =
+                sources.into_iter().chain(models.extract_if(.., |name| !has_table(name))).collect();
+            for model in deployed.models.iter().filter(|model| !model.disable_restatement) {
+                if model.parents.iter().any(|parent| sources.contains(parent)) {
+                    if has_table(&model.key()) { &mut models } else { &mut sources }.insert(model.key());
+                }
+            }
+        }
+        options.description = format!("restate {} for {range}", selectors.join(", "));
+        Ok(Restatement { environment: environment.into(), models, range, options })
+    }
+
+    /// What a restatement would compute, and the descendants that it may not touch.
+    pub fn outline_restatement(&self, request: &Restatement) -> Result<(Outline, Vec<String>)> {
+        let mut trial = self.ledger().clone();
+        let job = trial.restate(request)?;
+        let release = trial.release_of(job).cloned().unwrap_or_default();
+        let spared = release.versions().map(|version| &trial.versions[&version]).filter(|version| {
+            version.schedule.disable_restatement
+                && version.table.is_some_and(|table| !trial.progress(table).owes(job))
+                && version.reads.iter().any(|read| trial.progress(read.table).owes(job))
+        });
+        let warnings = spared
+            .map(|version| format!("{} keeps its rows, since its restatement is disabled", version.model))
+            .collect();
+        Ok((Outline::of(&trial, job, self.slots()), warnings))
+    }
+
+    /// Makes the restatement a durable job. [`Session::finish_job`], or the next run, does the work.
+    pub async fn start_restatement(&mut self, request: &Restatement) -> Result<JobId> {
+        Ok(self.state().transact(|ledger| ledger.restate(request)).await?)
+    }
+
+    /// Works on a job until it is done; with `tables`, only on those and what reads them.
+    pub async fn finish_job(&mut self, id: JobId, tables: Option<BTreeSet<TableId>>) -> Result<Conclusion> {
+        let ledger = self.ledger();
+        let (job, release) =
+            (ledger.require_job(id)?.clone(), ledger.release_of(id).cloned().unwrap_or_default());
+        self.run_hooks(Stage::BeforeAll, &job.environment, &release, job.options.execution_time).await?;
+        let summary = self.work(Mission::Job { job: id, tables }).await?;
+        let conclusion = self.conclude(&summary).await?;
+        if let Some(why) = conclusion.left_owed.as_ref().filter(|_| job.kind == JobKind::Plan) {
+            return Err(Error::Failed(format!("the plan is not finished: {why}")));
+        }
+        self.run_hooks(Stage::AfterAll, &job.environment, &release, job.options.execution_time).await?;
+        Ok(conclusion)
+    }
+
+    /// Queues failed batches again, and returns their jobs with the tables that they are on.
+    pub async fn requeue(&mut self, selection: &Selection) -> Result<BTreeMap<JobId, BTreeSet<TableId>>> {
+        let by = self.by.clone();
+        let batches = self.state().transact(|ledger| ledger.retry(selection, &by)).await?;
+        Ok(self.jobs_of(&batches))
+    }
+
+    /// Runs failed batches again, then what was waiting for them.
+    pub async fn retry(&mut self, selection: &Selection) -> Result<Conclusion> {
+        let jobs = self.requeue(selection).await?;
+        self.finish_jobs(jobs.into_iter().map(|(job, tables)| (job, Some(tables)))).await
+    }
+
+    /// Takes the operator's word on a held batch, and goes on with its job.
+    pub async fn resolve(&mut self, batch: BatchId, verdict: Verdict) -> Result<Conclusion> {
+        let by = self.by.clone();
+        let resolve = |ledger: &mut mesh_state::Ledger| {
+            let jobs = ledger.batches().find(|(_, held)| held.id == batch).map(|(_, held)| held.jobs.clone());
+            Ok((ledger.resolve(batch, verdict, &by)?, jobs.unwrap_or_default()))
+        };
+        let (table, jobs) = self.state().transact(resolve).await?;
+        self.finish_jobs(jobs.into_iter().map(|job| (job, Some([table].into())))).await
+    }
+
+    /// Lets paused work go on, and returns the jobs of the selection that nobody works on.
+    pub async fn unpause(&mut self, selection: &Selection) -> Result<Vec<JobId>> {
+        let (by, has_ended) = (self.by.clone(), self.dispatcher.settings.has_ended);
+        let unpause = |ledger: &mut mesh_state::Ledger| {
+            ledger.resign_ended(has_ended);
+            ledger.set_paused(selection, false, &by)
+        };
+        self.state().transact(unpause).await?;
+        Ok(self.unpaused(selection).into_iter().filter(|job| !self.ledger().is_attended(*job)).collect())
+    }
+
+    /// Lets paused work go on, and sees the selection's jobs through, beside any other coordinator.
+    pub async fn resume(&mut self, selection: &Selection) -> Result<Conclusion> {
+        self.unpause(selection).await?;
+        self.finish_jobs(self.unpaused(selection).into_iter().map(|job| (job, None))).await
+    }
+
+    pub async fn pause(&mut self, selection: &Selection) -> Result<()> {
+        let by = self.by.clone();
+        Ok(self.state().transact(|ledger| ledger.set_paused(selection, true, &by)).await?)
+    }
+
+    /// Ends jobs, and returns them with those that carry what their children still owe. Their
+    /// coordinators stop their statements. If one is dead, the next one settles them.
+    pub async fn cancel(&mut self, selection: &Selection) -> Result<(Vec<JobId>, Vec<JobId>)> {
+        let by = self.by.clone();
+        let cancel = |ledger: &mut mesh_state::Ledger| {
+            let jobs = jobs_in(ledger, selection);
+            if jobs.is_empty() {
+                return Err(mesh_state::Error::Refused(
+                    "no open job matches\n  hint: `mesh jobs` lists them".into(),
+                ));
+            }
+            let followers = jobs.iter().map(|job| ledger.cancel(*job, &by)).collect::<Result<Vec<_>, _>>()?;
+            Ok((jobs, followers.into_iter().flatten().collect()))
+        };
+        Ok(self.state().transact(cancel).await?)
+    }
+
+    pub async fn limit(&mut self, job: JobId, cap: Option<u32>) -> Result<()> {
+        let by = self.by.clone();
+        Ok(self.state().transact(|ledger| ledger.set_concurrency(job, cap, &by)).await?)
+    }
+
+    pub async fn invalidate(&mut self, environment: &str) -> Result<()> {
+        let by = self.by.clone();
+        Ok(self.state().transact(|ledger| ledger.invalidate(environment, &by)).await?)
+    }
+
+    /// Goes on after one job has failed, and reports the first failure.
+    pub async fn finish_jobs(
+        &mut self,
+        jobs: impl IntoIterator<Item = (JobId, Option<BTreeSet<TableId>>)>,
+    ) -> Result<Conclusion> {
+        let mut all = Ok(Conclusion::default());
+        for (job, tables) in jobs.into_iter().collect::<Vec<_>>() {
+            if self.ledger().jobs.contains(&job) && !self.dispatcher.stop.now.is_cancelled() {
+                let finished = self.finish_job(job, tables).await;
+                all = all.and_then(|all| Ok(all.and(finished?)));
+            }
+        }
+        all
+    }
+
+    fn jobs_of(&self, batches: &[(TableId, BatchId)]) -> BTreeMap<JobId, BTreeSet<TableId>> {
+        let mut jobs: BTreeMap<JobId, BTreeSet<TableId>> = BTreeMap::new();
+        for (table, batch) in batches {
+            for job in self.ledger().progress(*table).batch(*batch).into_iter().flat_map(|batch| &batch.jobs)
+            {
+                jobs.entry(*job).or_default().insert(*table);
+            }
+        }
+        jobs
+    }
+
+    fn unpaused(&self, selection: &Selection) -> Vec<JobId> {
+        jobs_in(self.ledger(), selection).into_iter().filter(|job| !self.ledger().jobs[job].paused).collect()
+    }
+}
+
+fn jobs_in(ledger: &mesh_state::Ledger, selection: &Selection) -> Vec<JobId> {
+    let chosen = |job: &JobId| match selection {
+        Selection::All => true,
+        Selection::Job(id) | Selection::Batch(id) => id == job,
+        Selection::Model(model) => {
+            ledger.busy().any(|(table, progress)| progress.owes(*job) && ledger.subject(table) == *model)
+        }
+    };
+    ledger.jobs.iter().map(|(id, _)| *id).filter(chosen).collect()
+}

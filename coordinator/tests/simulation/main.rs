@@ -1,0 +1,73 @@
+//! A deterministic simulation of the real dispatcher and state transactions, on a fake warehouse
+//! that holds rows. One seed fixes the project, the commands, their timing and every fault.
+//!
+//! `MESH_SIMULATION_SECONDS` runs new seeds for that long, and `MESH_SIMULATION_SEED` runs one.
+
+mod cluster;
+mod commands;
+mod project;
+mod scenarios;
+mod scripts;
+mod warehouse;
+
+use std::time::{Duration, Instant};
+
+use cluster::Safeguards;
+
+const SEEDS: u64 = 300;
+
+fn number(variable: &str) -> Option<u64> {
+    std::env::var(variable).ok().map(|text| text.parse().expect("a number"))
+}
+
+fn on_paused_clock<T>(future: impl Future<Output = T>) -> T {
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+    tokio::task::LocalSet::new().block_on(&runtime, future)
+}
+
+fn simulate(seed: u64, safeguards: Safeguards) -> commands::Verdict {
+    on_paused_clock(commands::simulate(seed, safeguards))
+}
+
+#[test]
+fn every_invariant_holds_and_the_rows_equal_a_serial_run() {
+    let (started, limit) = (Instant::now(), number("MESH_SIMULATION_SECONDS").map(Duration::from_secs));
+    let first = number("MESH_SIMULATION_SEED");
+    let (mut seeds, mut faults, mut commits) = (0, 0, 0);
+    while limit.map_or(seeds < if first.is_some() { 1 } else { SEEDS }, |limit| started.elapsed() < limit) {
+        let seed = first.unwrap_or(0) + seeds;
+        let verdict = simulate(seed, Safeguards::ALL);
+        assert!(
+            verdict.violations.is_empty(),
+            "seed {seed}: {:#?}",
+            &verdict.violations[..verdict.violations.len().min(4)]
+        );
+        (seeds, faults, commits) = (seeds + 1, faults + verdict.faults, commits + verdict.commits);
+    }
+    println!("{seeds} seeds, {faults} faults, {commits} commits");
+    assert!(faults > seeds && commits > faults);
+}
+
+#[test]
+fn a_seed_always_takes_the_same_course() {
+    for seed in 0..5 {
+        assert_eq!(simulate(seed, Safeguards::ALL), simulate(seed, Safeguards::ALL));
+    }
+}
+
+#[test]
+fn without_the_fence_it_fails() {
+    assert!(
+        (0..40).any(|seed| !simulate(seed, Safeguards { fence: false, ..Safeguards::ALL })
+            .violations
+            .is_empty())
+    );
+}
+
+#[test]
+fn without_the_lease_check_it_fails() {
+    assert!((0..40).any(|seed| {
+        !simulate(seed, Safeguards { lease_check: false, ..Safeguards::ALL }).violations.is_empty()
+    }));
+}

@@ -1,0 +1,178 @@
+//! Single promises of the scheduler, shown on the simulated cluster with no random faults.
+
+use std::time::Duration;
+
+use mesh_state::{JobOptions, Outlook, PROD, Selection};
+use mesh_time::{DAY, Range};
+use tokio::time::sleep;
+
+use crate::cluster::{Cluster, Safeguards};
+use crate::commands::options;
+use crate::on_paused_clock;
+use crate::project::{FIRST_DAY, Model, Project};
+
+const fn day(n: i64) -> i64 {
+    (FIRST_DAY + n) * DAY
+}
+
+/// A cluster whose statements take one second, with prod loaded for `days`.
+async fn deployed(models: Vec<Model>, days: i64) -> Cluster {
+    let project = Project(models);
+    let cluster = Cluster::new(1, project.clone(), true, 8, Safeguards::ALL);
+    cluster.world().statement_millis = 1_000..1_001;
+    assert_eq!(cluster.plan(&project, PROD, day(days)).await.unwrap().outlook, Outlook::Done);
+    cluster.world().warehouse.started.clear();
+    cluster.world().warehouse.peak = 0;
+    cluster
+}
+
+/// The first days of the batches that began, counted from the project's first day.
+fn started(cluster: &Cluster, model: &str) -> Vec<i64> {
+    let world = &mut *cluster.world();
+    let ledger = world.ledger().clone();
+    world
+        .warehouse
+        .started
+        .iter()
+        .filter(|(table, _)| ledger.subject(*table) == model)
+        .map(|(_, range)| range.start / DAY - FIRST_DAY)
+        .collect()
+}
+
+#[test]
+fn two_coordinators_share_the_work_within_batch_concurrency() {
+    on_paused_clock(async {
+        let mut model = Model::daily(FIRST_DAY, 1, &[]);
+        model.schedule.batch_concurrency = Some(2);
+        let cluster = deployed(vec![model], 1).await;
+        let (a, b) = tokio::join!(cluster.run(PROD, day(41)), cluster.run(PROD, day(41)));
+        assert_eq!([a.unwrap().outlook, b.unwrap().outlook], [Outlook::Done; 2]);
+        assert_eq!(started(&cluster, "m0").len(), 40);
+        assert_eq!(cluster.world().warehouse.peak, 2);
+    });
+}
+
+#[test]
+fn a_scheduled_batch_gets_the_next_free_slot() {
+    on_paused_clock(async {
+        let cluster = deployed(vec![Model::daily(FIRST_DAY, 2_000, &[])], 2_000).await;
+        cluster.plan(&Project(vec![Model::daily(FIRST_DAY, 1, &[])]), PROD, day(2_000)).await;
+        let job = cluster.restate(0, FIRST_DAY..FIRST_DAY + 2_000, options(day(2_000))).await.unwrap();
+        let scheduled = async {
+            sleep(Duration::from_millis(2_500)).await;
+            let before = started(&cluster, "m0").len();
+            assert_eq!(cluster.run(PROD, day(2_001)).await.unwrap().outlook, Outlook::Done);
+            assert_eq!(started(&cluster, "m0")[before], 2_000);
+        };
+        tokio::select! { biased; () = scheduled => {}, _ = cluster.finish(job) => panic!("the restatement went first") }
+    });
+}
+
+#[test]
+fn cancelling_starts_nothing_more_and_children_follow_what_was_rewritten() {
+    on_paused_clock(async {
+        let cluster =
+            deployed(vec![Model::daily(FIRST_DAY, 1, &[]), Model::daily(FIRST_DAY, 1, &[0])], 500).await;
+        let job = cluster
+            .restate(
+                0,
+                FIRST_DAY..FIRST_DAY + 500,
+                JobOptions { max_concurrency: Some(1), ..options(day(500)) },
+            )
+            .await
+            .unwrap();
+        let cancel = async {
+            sleep(Duration::from_millis(3_500)).await;
+            cluster.decide(|ledger| ledger.cancel(job, "")).await.unwrap()
+        };
+        let (_, follower) = tokio::join!(cluster.finish(job), cancel);
+        assert!(follower.is_some() && cluster.world().warehouse.running.is_empty());
+        assert_eq!((started(&cluster, "m0"), started(&cluster, "m1")), (vec![0, 1, 2, 3], vec![]));
+        cluster.run(PROD, day(500)).await;
+        assert_eq!(
+            (started(&cluster, "m0"), started(&cluster, "m1")),
+            (vec![0, 1, 2, 3, 3], vec![0, 3, 1, 2])
+        );
+    });
+}
+
+#[test]
+fn a_model_stops_after_a_few_identical_failures() {
+    on_paused_clock(async {
+        let cluster = deployed(vec![Model::daily(FIRST_DAY, 1, &[])], 1).await;
+        cluster.world().broken = Range::ALL.into();
+        assert_eq!(cluster.run(PROD, day(501)).await.unwrap().outlook, Outlook::Stuck);
+        assert!((3..=7).contains(&started(&cluster, "m0").len()));
+        cluster.world().broken = Default::default();
+        assert_eq!(cluster.run(PROD, day(501)).await.unwrap().outlook, Outlook::Done);
+    });
+}
+
+#[test]
+fn a_failed_batch_holds_up_only_what_reads_it() {
+    on_paused_clock(async {
+        let mut rolling = Model::daily(FIRST_DAY, 1, &[]);
+        rolling.parents = vec![(0, Some(2))];
+        let cluster = deployed(vec![Model::daily(FIRST_DAY, 1, &[]), rolling], 1).await;
+        cluster.world().broken = Range::new(day(3), day(4)).into();
+        cluster.run(PROD, day(9)).await;
+        let mut children = started(&cluster, "m1");
+        children.sort();
+        assert_eq!(children, [1, 2, 6, 7, 8]);
+        cluster.world().broken = Default::default();
+        let retried = cluster.decide(|ledger| ledger.retry(&Selection::All, "")).await.unwrap();
+        assert_eq!(retried.len(), 1);
+    });
+}
+
+#[test]
+fn a_restatement_covers_a_rolling_window_newest_first() {
+    on_paused_clock(async {
+        let mut rolling = Model::daily(FIRST_DAY, 1, &[]);
+        rolling.parents = vec![(0, Some(6))];
+        let cluster = deployed(vec![Model::daily(FIRST_DAY, 1, &[]), rolling], 30).await;
+        let options = JobOptions { newest_first: true, ..options(day(30)) };
+        cluster.finish(cluster.restate(0, FIRST_DAY + 10..FIRST_DAY + 11, options).await.unwrap()).await;
+        let mut children = started(&cluster, "m1");
+        assert!(children[..4].iter().all(|day| *day >= 13));
+        children.sort();
+        assert_eq!(children, [10, 11, 12, 13, 14, 15, 16]);
+    });
+}
+
+#[test]
+fn a_running_statement_is_adopted_when_its_coordinator_dies() {
+    on_paused_clock(async {
+        let cluster = deployed(vec![Model::daily(FIRST_DAY, 1, &[])], 1).await;
+        cluster.world().statement_millis = 60_000..60_001;
+        assert!(tokio::time::timeout(Duration::from_secs(5), cluster.run(PROD, day(2))).await.is_err());
+        assert_eq!(cluster.run(PROD, day(2)).await.unwrap().outlook, Outlook::Done);
+        assert_eq!(started(&cluster, "m0"), [1]);
+        assert_eq!(cluster.world().ledger().totals().take_overs, 1);
+    });
+}
+
+#[test]
+fn restating_one_day_a_thousand_times_grows_no_interval_state() {
+    on_paused_clock(async {
+        let cluster = deployed(vec![Model::daily(FIRST_DAY, 1, &[])], 5).await;
+        cluster.world().statement_millis = 1..2;
+        for _ in 0..1_000 {
+            cluster
+                .finish(cluster.restate(0, FIRST_DAY + 2..FIRST_DAY + 3, options(day(5))).await.unwrap())
+                .await;
+        }
+        let ledger = cluster.world().ledger().clone();
+        let progress = ledger.progress(*ledger.tables.iter().next().unwrap().0);
+        assert_eq!(progress.done.ranges(), [Range::new(day(0), day(5))]);
+        assert!(
+            progress.debts.is_empty() && progress.batches.is_empty() && ledger.jobs.values().next().is_none()
+        );
+
+        let history = async || cluster.state().export().await.unwrap().attempts.len();
+        assert!(history().await > 1_000);
+        sleep(Duration::from_secs(31 * 24 * 3_600)).await;
+        cluster.decide(|ledger| Ok(ledger.condemn(0, 1))).await;
+        assert_eq!(history().await, 0);
+    });
+}
