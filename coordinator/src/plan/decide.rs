@@ -226,12 +226,7 @@ impl Planner<'_> {
         parents: &[(String, Option<Window>)],
     ) -> Result<TableChoice> {
         let Inputs { ledger, config, .. } = self.inputs;
-        let storage = match model.kind {
-            Kind::Embedded | Kind::External => return Ok(TableChoice::None),
-            Kind::View { .. } => Storage::View,
-            Kind::Audit => Storage::Nothing,
-            _ => Storage::Table,
-        };
+        let Some(storage) = storage_of(model) else { return Ok(TableChoice::None) };
         let plain_name = config.naming.dev_only && self.to_prod;
         let keep = |version: &mut Version, kept: &Version| {
             (version.shape, version.forward_only) = (kept.shape.clone(), kept.forward_only);
@@ -366,8 +361,8 @@ impl Planner<'_> {
             (Some(start), _) => parse_time(start, time)
                 .map_err(|error| Error::Usage(format!("{}: start: {error}", model.path)))?,
             (None, _) => {
-                let own =
-                    inherited.or(old.map(|old| old.schedule.start)).or(request.start).unwrap_or(period_back);
+                let earlier = old.map(|old| old.schedule.start).or(request.starts.get(&version.model).copied());
+                let own = inherited.or(earlier).or(request.start).unwrap_or(period_back);
                 own.min(request.start.unwrap_or(own))
             }
         };
@@ -460,6 +455,15 @@ impl Planner<'_> {
                 proposed.view = Some(config.view_name(&model.name, &request.environment));
             }
         }
+    }
+}
+
+pub(crate) fn storage_of(model: &Model) -> Option<Storage> {
+    match model.kind {
+        Kind::Embedded | Kind::External => None,
+        Kind::View { .. } => Some(Storage::View),
+        Kind::Audit => Some(Storage::Nothing),
+        _ => Some(Storage::Table),
     }
 }
 

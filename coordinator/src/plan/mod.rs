@@ -15,6 +15,7 @@ use mesh_state::Proposal;
 use mesh_time::Millis;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use decide::storage_of;
 pub use decide::{Inputs, decide};
 pub use outline::{Backfill, Outline};
 
@@ -36,6 +37,8 @@ pub struct Request {
     pub categories: BTreeMap<String, Change>,
     /// Models whose forward-only change may drop or retype columns.
     pub allow_destructive: BTreeSet<String>,
+    /// Where models with no `start` began under another tool.
+    pub starts: BTreeMap<String, Millis>,
 }
 
 pub struct Plan {

@@ -28,7 +28,7 @@ pub use inspect::{AuditResult, fetch};
 pub use janitor::Cleanup;
 pub use run::RunRequest;
 pub use table_diff::{TableDiff, TableDiffRequest};
-pub use takeover::TakeOver;
+pub use takeover::{SqlmeshExport, TakeOver};
 
 use crate::definitions::Definitions;
 use crate::dispatch::{Dispatcher, Event, Mission, Observer, Settings, Stop, Summary, Workers};
