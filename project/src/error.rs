@@ -70,3 +70,21 @@ impl fmt::Display for Error {
 }
 
 impl std::error::Error for Error {}
+
+impl From<mesh_sql::Error> for Error {
+    fn from(error: mesh_sql::Error) -> Self {
+        Error::new(error)
+    }
+}
+
+impl From<mesh_time::Error> for Error {
+    fn from(error: mesh_time::Error) -> Self {
+        Error::new(error.cause).hint(error.hint)
+    }
+}
+
+impl From<mesh_python::Error> for Error {
+    fn from(error: mesh_python::Error) -> Self {
+        Error { file: error.file, line: error.line, cause: error.cause, hint: error.hint }
+    }
+}

@@ -1,6 +1,7 @@
 //! A model: everything needed to plan and render it, with no files at hand.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use mesh_sql::{Column, Dialect, TableName};
 use mesh_time::{Cron, Unit};
@@ -21,6 +22,8 @@ pub struct Model {
     pub gateway: Option<String>,
     /// The catalog that table names leave out, as it was when the model was loaded.
     pub default_catalog: Option<String>,
+    /// The catalog of names that have none, when the model's own gateway has another default.
+    pub gateway_catalog: Option<String>,
 
     pub cron: Cron,
     pub unit: Unit,
@@ -41,6 +44,10 @@ pub struct Model {
     pub reads_itself: bool,
     /// The keys of the tables that its query, statements and audits read, be they models or not.
     pub parents: BTreeSet<String>,
+    /// The parents that only its statements and audits read. They give way where they close a cycle.
+    pub side_parents: BTreeSet<String>,
+    /// The tables whose columns its macros ask for, as `@STAR` does.
+    pub inspected: BTreeSet<String>,
 
     /// Declared columns, with types in the model's dialect.
     pub columns: Option<Vec<Column>>,
@@ -86,8 +93,7 @@ pub enum Body {
     Query(Template),
     /// A function that returns data frames, and runs on a worker.
     Python {
-        module: String,
-        function: String,
+        entry: String,
     },
     /// Seeds, external tables and standalone audits.
     None,
@@ -109,8 +115,7 @@ pub enum Template {
     },
     /// A Python function that returns SQL.
     Python {
-        module: String,
-        function: String,
+        entry: String,
     },
     Dbt(dbt::Template),
 }
@@ -142,11 +147,18 @@ pub struct Scope {
     pub blueprint: BTreeMap<String, String>,
     /// Whole `{% macro %}` blocks by name.
     pub jinja_macros: BTreeMap<String, String>,
-    /// The module that defines each Python macro, as `@name`, and each signal and materialization.
-    pub python_names: BTreeMap<String, String>,
-    pub python_modules: BTreeMap<String, PythonModule>,
-    /// The names in `variables`, `jinja_macros` and `python_modules` that only audits and signals use.
+    /// By entry: `@name` for a macro, or `model:`, `signal:` or `materialization:` and a name.
+    pub python_names: BTreeMap<String, PythonName>,
+    pub python_modules: BTreeMap<String, Arc<PythonModule>>,
+    /// The keys of `variables`, `jinja_macros` and `python_names` that cannot change any row.
     pub metadata_only: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct PythonName {
+    pub module: String,
+    /// Of its code and all the project's code that it reaches, without comments.
+    pub digest: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -172,6 +184,7 @@ impl Model {
             dialect,
             gateway: None,
             default_catalog: None,
+            gateway_catalog: None,
             cron: Cron::default(),
             unit: Unit::Day,
             start: None,
@@ -188,6 +201,8 @@ impl Model {
             auto_restatement_intervals: None,
             reads_itself: false,
             parents: BTreeSet::new(),
+            side_parents: BTreeSet::new(),
+            inspected: BTreeSet::new(),
             columns: None,
             column_descriptions: BTreeMap::new(),
             description: None,
@@ -224,7 +239,12 @@ impl Model {
 
     /// The key of a table that this model's SQL names.
     pub fn key_of(&self, table: &TableName) -> String {
-        table.clone().relative_to(self.default_catalog.as_deref()).to_string()
+        self.qualify(table.clone()).to_string()
+    }
+
+    pub(crate) fn qualify(&self, mut table: TableName) -> TableName {
+        table.catalog = table.catalog.or_else(|| self.gateway_catalog.clone());
+        table.relative_to(self.default_catalog.as_deref())
     }
 
     pub fn text(&self) -> &str {

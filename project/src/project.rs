@@ -3,10 +3,11 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use mesh_sql::TableName;
+use globset::Glob;
+use mesh_sql::{Dialect, TableName};
 use serde::{Deserialize, Serialize};
 
-use crate::{Config, Error, Model, RenderContext, Result};
+use crate::{Config, Error, Model, Result, dbt, loader};
 
 #[derive(Clone, Debug, Default)]
 pub struct Project {
@@ -30,22 +31,39 @@ pub struct Loaded {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Hooks(pub Model);
 
-impl Hooks {
-    /// The statements of the context's stage, given the environment's views.
-    pub fn render(&self, _context: &RenderContext, _views: &[TableName]) -> Result<Vec<String>> {
-        Err(Error::new("no hooks"))
-    }
-}
-
 impl Project {
     pub fn load(config: &Config) -> Result<Project> {
-        crate::dbt::settings(&config.root, None, Default::default())?;
-        crate::dbt::load(config, &config.roots[0]).map(|_| Project::default())
+        let (mut models, mut hooks, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
+        for root in &config.roots {
+            let loaded = if root.is_dbt { dbt::load(config, root)? } else { loader::load(config, root)? };
+            models.extend(loaded.models.into_iter().map(Arc::new));
+            hooks.extend(loaded.hooks);
+            warnings.extend(loaded.warnings);
+        }
+        let mut project = Project { hooks, warnings, ..Project::new(models)? };
+        loader::refine(&mut project, config)?;
+        Ok(project)
     }
 
     /// Orders models that came from elsewhere, such as state.
-    pub fn new(models: Vec<Arc<Model>>) -> Result<Project> {
-        Ok(Project { models, ..Project::default() })
+    pub fn new(mut models: Vec<Arc<Model>>) -> Result<Project> {
+        models.sort_by_cached_key(|model| model.key());
+        if let Some([first, second]) =
+            models.array_windows().find(|[first, second]| first.name == second.name)
+        {
+            let hint = format!("it is also defined in {}", first.path);
+            return Err(Error::new(format!("there are two models named {}", first.name))
+                .in_file(&second.path)
+                .hint(hint));
+        }
+        let order = loop {
+            match parents_first(&models) {
+                Ok(order) => break order,
+                Err(cycle) => loosen(&mut models, &cycle)?,
+            }
+        };
+        let models: Vec<_> = order.into_iter().map(|at| models[at].clone()).collect();
+        Ok(Project { positions: positions(&models), models, ..Project::default() })
     }
 
     pub fn get(&self, key: &str) -> Option<&Arc<Model>> {
@@ -54,10 +72,169 @@ impl Project {
 
     /// The model that a user names, in any spelling.
     pub fn find(&self, name: &str) -> Result<&Arc<Model>> {
-        self.get(name).ok_or_else(|| Error::new("no such model"))
+        let catalog = self.models.first().and_then(|model| model.default_catalog.as_deref());
+        let spelled =
+            |dialect| self.get(&TableName::parse(name, dialect).ok()?.relative_to(catalog).to_string());
+        self.get(name).or_else(|| Dialect::ALL.into_iter().find_map(spelled)).ok_or_else(|| {
+            let known = self.positions.keys().map(String::as_str);
+            let error = Error::new(format!("there is no model named {name}")).suggest(name, known);
+            match self.models.iter().find(|model| model.name.name.eq_ignore_ascii_case(name)) {
+                Some(model) => error.hint(format!("did you mean `{}`?", model.name)),
+                None => error,
+            }
+        })
     }
 
-    pub fn select(&self, _selectors: &[String]) -> Result<BTreeSet<String>> {
-        Err(Error::new("no models"))
+    /// The keys of the models that any of the selectors picks. One that picks none is an error.
+    pub fn select(&self, selectors: &[String]) -> Result<BTreeSet<String>> {
+        let mut keys = BTreeSet::new();
+        for selector in selectors {
+            let mut parser = Selector { project: self, rest: selector, depth: 0 };
+            let picked = parser.any()?;
+            if !parser.rest.trim().is_empty() {
+                return Err(Error::new(format!("cannot read the selector `{selector}`")).hint(SELECTOR_HINT));
+            }
+            if !picked.contains(&true) {
+                return Err(Error::new(format!("`{selector}` selects no model")).hint(SELECTOR_HINT));
+            }
+            keys.extend(
+                self.models.iter().zip(picked).filter(|(_, picked)| *picked).map(|(model, _)| model.key()),
+            );
+        }
+        Ok(keys)
+    }
+
+    fn parents_of(&self, at: usize) -> impl Iterator<Item = usize> {
+        self.models[at].parents.iter().filter_map(|key| self.positions.get(key).copied())
+    }
+}
+
+fn positions(models: &[Arc<Model>]) -> HashMap<String, usize> {
+    models.iter().map(|model| model.key()).zip(0..).collect()
+}
+
+/// A depth-first order, or a cycle in which each model reads the next.
+fn parents_first(models: &[Arc<Model>]) -> Result<Vec<usize>, Vec<usize>> {
+    let positions = positions(models);
+    let (mut entered, mut placed) = (vec![false; models.len()], vec![false; models.len()]);
+    let mut order = Vec::with_capacity(models.len());
+    for start in 0..models.len() {
+        let mut path = Vec::new();
+        if !std::mem::replace(&mut entered[start], true) {
+            path.push((start, models[start].parents.iter()));
+        }
+        while let Some((at, parents)) = path.last_mut() {
+            match parents.find_map(|key| positions.get(key).copied().filter(|&parent| !placed[parent])) {
+                Some(parent) if entered[parent] => {
+                    return Err(path.iter().map(|(at, _)| *at).skip_while(|&at| at != parent).collect());
+                }
+                Some(parent) => {
+                    entered[parent] = true;
+                    path.push((parent, models[parent].parents.iter()));
+                }
+                None => {
+                    placed[*at] = true;
+                    order.push(*at);
+                    path.pop();
+                }
+            }
+        }
+    }
+    Ok(order)
+}
+
+/// Breaks a cycle where an audit or a statement reads a descendant, or else names it.
+fn loosen(models: &mut [Arc<Model>], cycle: &[usize]) -> Result<()> {
+    let keys: Vec<String> = cycle.iter().chain(&cycle[..1]).map(|&at| models[at].key()).collect();
+    let Some((&at, parent)) =
+        cycle.iter().zip(&keys[1..]).find(|(at, parent)| models[**at].side_parents.contains(*parent))
+    else {
+        return Err(Error::new(format!("the models form a cycle: {}", keys.join(" -> ")))
+            .in_file(&models[cycle[0]].path)
+            .hint("each of them reads the next; remove one of those references"));
+    };
+    let model = Arc::make_mut(&mut models[at]);
+    model.parents.remove(parent);
+    model.side_parents.remove(parent);
+    Ok(())
+}
+
+const SELECTOR_HINT: &str = "write a name like shop.orders, shop.* or tag:daily; `+` before it adds ancestors, and after it descendants";
+const MAX_SELECTOR_DEPTH: usize = 32;
+
+/// Each method gives one flag for each model. `|` binds loosest, then `&`, `^` and `+`.
+struct Selector<'a> {
+    project: &'a Project,
+    rest: &'a str,
+    depth: usize,
+}
+
+impl Selector<'_> {
+    fn eat(&mut self, sign: char) -> bool {
+        self.rest.trim_start().strip_prefix(sign).map(|rest| self.rest = rest).is_some()
+    }
+
+    fn any(&mut self) -> Result<Vec<bool>> {
+        let mut picked = self.all()?;
+        while self.eat('|') {
+            picked.iter_mut().zip(self.all()?).for_each(|(left, right)| *left |= right);
+        }
+        Ok(picked)
+    }
+
+    fn all(&mut self) -> Result<Vec<bool>> {
+        let mut picked = self.family()?;
+        while self.eat('&') {
+            picked.iter_mut().zip(self.family()?).for_each(|(left, right)| *left &= right);
+        }
+        Ok(picked)
+    }
+
+    fn family(&mut self) -> Result<Vec<bool>> {
+        let (negated, ancestors) = (self.eat('^'), self.eat('+'));
+        let named = self.named()?;
+        let (mut up, mut down) = (named.clone(), named);
+        if ancestors {
+            for at in (0..up.len()).rev() {
+                self.project.parents_of(at).for_each(|parent| up[parent] |= up[at]);
+            }
+        }
+        if self.eat('+') {
+            for at in 0..down.len() {
+                down[at] |= self.project.parents_of(at).any(|parent| down[parent]);
+            }
+        }
+        Ok(up.into_iter().zip(down).map(|(up, down)| (up || down) != negated).collect())
+    }
+
+    fn named(&mut self) -> Result<Vec<bool>> {
+        let unreadable = || Error::new("a selector is incomplete").hint(SELECTOR_HINT);
+        if self.depth < MAX_SELECTOR_DEPTH && self.eat('(') {
+            self.depth += 1;
+            let picked = self.any()?;
+            self.depth -= 1;
+            return if self.eat(')') { Ok(picked) } else { Err(unreadable()) };
+        }
+        let (word, rest) =
+            self.rest.split_at(self.rest.find(['+', '&', '|', '(', ')', '^']).unwrap_or(self.rest.len()));
+        self.rest = rest;
+        let (method, pattern) = word.trim().split_once(':').unwrap_or(("", word.trim()));
+        let glob = Glob::new(&pattern.to_lowercase()).map_err(|_| unreadable())?.compile_matcher();
+        let matches = |text: &str| glob.is_match(text.to_lowercase());
+        let models = self.project.models.iter();
+        Ok(match method {
+            _ if pattern.is_empty() => return Err(unreadable()),
+            "" if pattern.contains('*') => models.map(|model| matches(&model.key())).collect(),
+            "" => {
+                let found = self.project.find(pattern)?;
+                models.map(|model| model.name == found.name).collect()
+            }
+            "tag" => models.map(|model| model.tags.iter().any(|tag| matches(tag))).collect(),
+            _ => {
+                return Err(
+                    Error::new(format!("the selector `{method}:` is not supported")).hint(SELECTOR_HINT)
+                );
+            }
+        })
     }
 }

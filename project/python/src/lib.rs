@@ -1,1 +1,46 @@
 //! The child process that runs a project's Python.
+//!
+//! The child needs only what the user's code imports. Our own `sqlmesh` package and the
+//! `mesh_host` that serves requests are in `packages/`; they are compiled into the binary and sent
+//! down the child's standard input, so nothing is written to disk. Start with `host.rs`.
+
+mod host;
+
+use std::sync::{Mutex, PoisonError};
+
+use serde::Deserialize;
+use serde_json::Value;
+
+pub use host::{Answers, Host, Killer};
+
+/// A failure in the user's code, with their traceback, or of the child itself.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, thiserror::Error)]
+#[serde(default)]
+#[error("{cause}{}", hint.as_ref().map(|hint| format!("\n  hint: {hint}")).unwrap_or_default())]
+pub struct Error {
+    pub cause: String,
+    pub hint: Option<String>,
+    /// The innermost place in the user's own files.
+    pub file: Option<String>,
+    pub line: Option<u32>,
+}
+
+/// Children that are between requests. They exit when this process does, as their input closes.
+static IDLE: Mutex<Vec<Host>> = Mutex::new(Vec::new());
+
+/// Runs a request in an idle child, or in a new one.
+pub fn call(request: &Value, answers: Answers) -> Result<Value, Error> {
+    let idle = || IDLE.lock().unwrap_or_else(PoisonError::into_inner);
+    let spare = idle().pop();
+    let mut host = spare.filter(Host::is_alive).map_or_else(Host::start, Ok)?;
+    let result = host.call(request, answers);
+    if host.is_alive() {
+        idle().push(host);
+    }
+    result
+}
+
+/// For requests during which Python has nothing to ask.
+pub fn no_answers(question: &str, _: Value) -> Result<Value, String> {
+    Err(format!("`{question}` is not available at this stage"))
+}

@@ -3,7 +3,8 @@
 use mesh_sql::TableName;
 use regex::Regex;
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
+
+use crate::fingerprint::digest;
 
 #[derive(Clone, Debug, Default)]
 pub struct Naming {
@@ -41,11 +42,12 @@ pub enum SuffixTarget {
 
 impl Naming {
     pub fn table(&self, model: &TableName, version: &str, preview: bool) -> TableName {
+        let model = &with_schema(model);
         let schema = first_match(&self.physical_schemas, &model.schema)
             .unwrap_or_else(|| format!("sqlmesh__{}", model.schema));
         let plain = |text: &str| text.replace(|c: char| !c.is_ascii_alphanumeric() && c != '_', "_");
         let suffix = if preview { "__dev" } else { "" };
-        let digest = || hex(&Sha256::digest(format!("{model}\0{version}"))[..16]);
+        let digest = || digest(format!("{model}\0{version}"));
         let mut name = match self.tables {
             TableNaming::SchemaAndTable => {
                 format!("{}__{}__{version}", plain(&model.schema), plain(&model.name))
@@ -62,7 +64,7 @@ impl Naming {
     }
 
     pub fn view(&self, model: &TableName, environment: &str) -> TableName {
-        let mut view = model.clone();
+        let mut view = with_schema(model);
         if let Some(catalog) = first_match(&self.environment_catalogs, environment) {
             view.catalog = Some(catalog);
         }
@@ -80,11 +82,12 @@ impl Naming {
     }
 }
 
+fn with_schema(model: &TableName) -> TableName {
+    let schema = if model.schema.is_empty() { "default" } else { &model.schema };
+    TableName::new(model.catalog.as_deref(), schema, &model.name)
+}
+
 fn first_match(mapping: &[(Regex, String)], text: &str) -> Option<String> {
     let starts = |pattern: &Regex| pattern.find(text).is_some_and(|found| found.start() == 0);
     mapping.iter().find(|(pattern, _)| starts(pattern)).map(|(_, name)| name.clone())
-}
-
-pub(crate) fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }

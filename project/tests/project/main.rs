@@ -1,0 +1,9 @@
+//! Projects on disk, loaded and rendered with no engine.
+
+mod audits;
+mod changes;
+mod config;
+mod definitions;
+mod fixture;
+mod macros;
+mod seeds;

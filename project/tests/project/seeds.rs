@@ -1,0 +1,113 @@
+use mesh_project::{Project, seed};
+
+use crate::fixture::{config, folder, load, refusal};
+
+fn model(kind: &str, columns: &str) -> String {
+    let columns = if columns.is_empty() { String::new() } else { format!("columns ({columns})") };
+    format!("MODEL (name a.s, kind SEED (path '../../seeds/s.csv', {kind}), {columns})")
+}
+
+/// The types, then each row, with `~` for NULL.
+fn read(kind: &str, columns: &str, csv: &str) -> Vec<String> {
+    let folder = folder(&[("models/a/s.sql", &model(kind, columns)), ("seeds/s.csv", csv)]);
+    let config = config(folder.path(), &[]).unwrap();
+    let model = Project::load(&config).unwrap().models.remove(0);
+    let header = seed::columns(&model)
+        .iter()
+        .map(|column| format!("{} {}", column.name, column.data_type))
+        .collect::<Vec<_>>();
+    let text = seed::read_text(&model, &config).unwrap();
+    let rows = seed::rows(&model, &text)
+        .map(|row| row.unwrap().into_iter().map(|cell| cell.unwrap_or("~".into())).collect());
+    [header].into_iter().chain(rows).map(|cells| cells.join("|")).collect()
+}
+
+fn error(columns: &str, csv: &str) -> String {
+    refusal(&[("models/a/s.sql", &model("", columns)), ("seeds/s.csv", csv)])
+}
+
+#[test]
+fn declared_types_apply_to_the_text_as_written() {
+    let csv = "code,flag,big,exact\n00420,,9007199254740993,12345678901234567.89\nNA,Yes,,NA\n\" it's \\\"\"\",0,7.0,1e3\n";
+    assert_eq!(
+        read("", "code TEXT, flag BOOLEAN, big BIGINT, exact DECIMAL(19, 2)", csv)[1..],
+        ["00420|~|9007199254740993|12345678901234567.89", "NA|true|~|~", " it's \\\"|false|7|1e3"]
+    );
+}
+
+#[test]
+fn inferred_types_lose_nothing() {
+    let csv = "Zip,n,x,ok,country,day,long\n00420,9007199254740993,1,True,NA,2025-01-01,99999999999999999999\n1,,2.5,false,NULL,,1\n";
+    assert_eq!(
+        read("", "", csv),
+        [
+            "zip TEXT|n BIGINT|x DOUBLE|ok BOOLEAN|country TEXT|day TEXT|long TEXT",
+            "00420|9007199254740993|1|true|NA|2025-01-01|99999999999999999999",
+            "1|~|2.5|false|~|~|1"
+        ]
+    );
+}
+
+#[test]
+fn files_as_people_save_them_are_the_same_seed() {
+    let hash = |csv: &str| {
+        load(&[("models/a/s.sql", &model("", "id INT, day DATE")), ("seeds/s.csv", csv)]).unwrap().models[0]
+            .data_hash()
+    };
+    let clean = hash("id,day\n1,2025-03-21\n2,2025-03-04\n");
+    for variant in [
+        "\u{feff}id,day\r\n1,2025-03-21\r\n2,2025-03-04",
+        "\n ID , Day ,,\n1,2025-03-21,,\n,,,\n\n 2 ,2025-03-04,\n",
+        "day,id\n21/03/2025,1\n04/03/2025,2\n",
+        "id,day\n1,3/21/2025\n2,3/4/2025\n",
+        "id,day\n1,\"Mar 21, 2025\"\n2,4 March 2025\n",
+        "id,day\r1,2025/3/21\r2,2025-03-04T00:00:00\r",
+    ] {
+        assert_eq!(hash(variant), clean, "{variant:?}");
+    }
+    assert_ne!(hash("id,day\n1,2025-03-21\n2,2025-04-03\n"), clean);
+}
+
+#[test]
+fn settings_are_followed() {
+    let settings =
+        "csv_settings (delimiter = ';', quotechar = '|', skipinitialspace = true, na_values = (t = ['-']))";
+    assert_eq!(
+        read(
+            settings,
+            "t TEXT, at TIMESTAMP",
+            "t;at\n|a;b|; 2025-03-01T01:30:00+02:00\n-;1/13/2025 3:05 PM\n"
+        )[1..],
+        ["a;b|2025-02-28 23:30:00", "~|2025-01-13 15:05:00"]
+    );
+}
+
+#[test]
+fn what_cannot_be_read_right_is_refused_with_its_cause() {
+    for (columns, csv, expected) in [
+        (
+            "",
+            "a;b\n1;2\n",
+            "1: the columns seem to be separated by `;`\n  hint: add csv_settings (delimiter = ';') to the kind",
+        ),
+        (
+            "",
+            "Sales 2025,,\na,b,c\n1,2,3\n",
+            "2: field 2 has a value, but the header on line 1 has no name for it\n  hint: the first line",
+        ),
+        ("a INT", "Sales\na\n1\n", "1: the header has no column `a`"),
+        (
+            "d DATE",
+            "d\r\n\r\n01/01/2025\r\n01/02/2025\r\n",
+            "4: cannot tell the day from the month in `01/02/2025`",
+        ),
+        ("n INT", "n\n1\n\"1,200\"\n", "3: the column `n` cannot hold `1,200`"),
+        ("d DATE", "d\n2025-02-30\n", "2: the column `d` cannot hold `2025-02-30`"),
+        ("", "a,A\n1,2\n", "1: two columns are named `A`"),
+        ("", "", "1: the file is empty"),
+    ] {
+        let error = error(columns, csv);
+        assert!(error.starts_with(&format!("seeds/s.csv:{expected}")), "{error}");
+    }
+    assert!(refusal(&[("models/a/s.sql", &model("", ""))]).starts_with("models/a/s.sql:1: the seed file"));
+}
