@@ -93,10 +93,9 @@ impl Context {
 
     /// The same, with the environment that the user named or else the default one.
     pub fn session_in(&self, environment: Option<&str>) -> Result<(Session, String)> {
-        let mut config = self.config()?;
+        let config = self.config()?;
         let environment = environment_name(environment.unwrap_or(&config.default_target_environment))?;
-        config.for_environment(&environment)?;
-        let (config, stop) = (Arc::new(config), Stop::default());
+        let (config, stop) = (Arc::new(config.for_environment(&environment)?), Stop::default());
         stop_on_signals(&stop);
         let session = self.open(
             config.clone(),

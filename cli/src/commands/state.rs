@@ -50,21 +50,34 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
         Action::Import { input_file, no_confirm } => {
             let text = std::fs::read_to_string(&input_file).map_err(|error| in_file(&input_file, &error))?;
             let text = text.trim_start_matches('\u{feff}');
-            let ours = serde_json::from_str::<Kind>(text).map_err(|error| in_file(&input_file, &error))?.mesh_state_format.is_some();
-            let question = if ours { "Replace the state in" } else { "Take over SQLMesh's environments into" };
+            let ours = serde_json::from_str::<Kind>(text)
+                .map_err(|error| in_file(&input_file, &error))?
+                .mesh_state_format
+                .is_some();
+            let question =
+                if ours { "Replace the state in" } else { "Take over SQLMesh's environments into" };
             if !no_confirm && !confirm(&format!("{question} {}?", session.state_address()?)) {
-                return Err(Error::Usage("nothing was imported\n  hint: answer y, or pass --no-confirm".into()));
+                return Err(Error::Usage(
+                    "nothing was imported\n  hint: answer y, or pass --no-confirm".into(),
+                ));
             }
             if ours {
-                let (backup, by) = (serde_json::from_str(text).map_err(|error| in_file(&input_file, &error))?, session.by.clone());
+                let (backup, by) = (
+                    serde_json::from_str(text).map_err(|error| in_file(&input_file, &error))?,
+                    session.by.clone(),
+                );
                 session.state().import(backup, fastrand::u64(1..1 << 53), &by).await?;
                 print("Restored. Run `mesh plan`, to point the views at the tables that the backup knows.");
                 return Ok(());
             }
             let export = serde_json::from_str(text).map_err(|error| in_file(&input_file, &error))?;
             let taken = session.take_over(&Project::load(&session.config)?, &export).await?;
-            taken.environments.iter().for_each(|(name, models)| print(format!("Took over '{name}', with {}.", count(*models, "model", "models"))));
-            taken.left_out.iter().for_each(|(name, why)| session.warn(&format!("'{name}' was left out, and `mesh plan {name}` builds it again: {why}")));
+            taken.environments.iter().for_each(|(name, models)| {
+                print(format!("Took over '{name}', with {}.", count(*models, "model", "models")))
+            });
+            taken.left_out.iter().for_each(|(name, why)| {
+                session.warn(&format!("'{name}' was left out, and `mesh plan {name}` builds it again: {why}"))
+            });
         }
     }
     Ok(())

@@ -361,7 +361,8 @@ impl Planner<'_> {
             (Some(start), _) => parse_time(start, time)
                 .map_err(|error| Error::Usage(format!("{}: start: {error}", model.path)))?,
             (None, _) => {
-                let earlier = old.map(|old| old.schedule.start).or(request.starts.get(&version.model).copied());
+                let earlier =
+                    old.map(|old| old.schedule.start).or(request.starts.get(&version.model).copied());
                 let own = inherited.or(earlier).or(request.start).unwrap_or(period_back);
                 own.min(request.start.unwrap_or(own))
             }
