@@ -20,3 +20,13 @@ install_python() {
 }
 
 install_kubernetes() { conda_forge "$cache/kubernetes" kubernetes-helm kubernetes-server etcd; }
+
+install_chromium() {
+  command -v "${MESH_TEST_CHROMIUM:-chromium}" >/dev/null && return
+  need apt-get "to install Chromium; or install it yourself, and set MESH_TEST_CHROMIUM"
+  local as_root=(env DEBIAN_FRONTEND=noninteractive)
+  ((EUID == 0)) || as_root=(sudo "${as_root[@]}")
+  say "installing Chromium, for the tests of the web page"
+  "${as_root[@]}" apt-get update -qq
+  "${as_root[@]}" apt-get install -qq --no-install-recommends chromium >/dev/null
+}

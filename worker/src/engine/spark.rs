@@ -7,6 +7,7 @@ mod protocol;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -23,6 +24,9 @@ use protocol::{Operation, Remote, Server, SessionId, new_id};
 const SQL: Dialect = Dialect::Spark;
 /// What a successor selects under a write's id. It tells later ones that the write never ran.
 const USED_UP: &str = "mesh: this write was fenced";
+
+/// How long a write that shows no tasks is given, before it is interrupted anyway.
+const PLANNING: Duration = Duration::from_secs(20);
 
 pub struct Spark(Arc<Server>);
 
@@ -95,8 +99,18 @@ async fn stop_write(remote: &Remote, id: &str) -> Result<Settled> {
     let use_up = format!("SELECT {}", SQL.string(USED_UP));
     let mut ended = read(Operation::new(remote, id.to_owned(), Some(&use_up))).await;
     if ended.as_ref().is_err_and(|failure| has(failure, "OPERATION_ALREADY_EXISTS")) {
-        remote.interrupt().await?;
-        ended = read(Operation::new(remote, id.to_owned(), None)).await;
+        let operation = Operation::new(remote, id.to_owned(), None);
+        let has_tasks = operation.has_tasks.clone();
+        // Spark honours one interrupt, and loses one that comes while it is planning.
+        let interrupt = async {
+            tokio::time::timeout(PLANNING, has_tasks.notified()).await.ok();
+            remote.interrupt().await?;
+            std::future::pending().await
+        };
+        ended = tokio::select! {
+            ended = read(operation) => ended,
+            failed = interrupt => return failed,
+        };
     }
     match ended {
         Ok(answer) if answer.rows == [[Some(USED_UP.to_owned())]] => Ok(Settled::Stopped),

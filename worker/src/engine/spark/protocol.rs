@@ -8,6 +8,7 @@ use arrow::array::RecordBatch;
 use arrow::ipc::reader::StreamReader;
 use mesh_proto::{Failure, FailureClass, causes, retry};
 use serde::{Deserialize, Serialize};
+use tokio::sync::Notify;
 use tonic::metadata::{AsciiMetadataKey, AsciiMetadataValue, MetadataMap};
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint};
 use tonic::{Code, Extensions, Request, Status, Streaming};
@@ -245,6 +246,8 @@ pub struct Operation {
     last_response: Option<String>,
     batches: VecDeque<RecordBatch>,
     is_complete: bool,
+    /// Notified when the server reports that the statement has tasks running.
+    pub has_tasks: Arc<Notify>,
 }
 
 impl Operation {
@@ -258,6 +261,7 @@ impl Operation {
             last_response: None,
             batches: VecDeque::new(),
             is_complete: false,
+            has_tasks: Arc::default(),
         }
     }
 
@@ -269,6 +273,9 @@ impl Operation {
                 Ok(Some(response)) => {
                     self.last_response = Some(response.response_id);
                     self.is_complete = response.result_complete.is_some();
+                    if response.execution_progress.is_some_and(|progress| progress.num_inflight_tasks > 0) {
+ self.has_tasks.notify_one();
+}
                     if let Some(batch) = response.arrow_batch {
                         self.take_in(&batch.data)?;
                     }
