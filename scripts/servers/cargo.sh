@@ -10,10 +10,10 @@ if [[ -z ${DUCKDB_LIB_DIR:-} ]]; then
   export DUCKDB_LIB_DIR=$cache/duckdb
 fi
 
-# build_mesh [CARGO OPTION]...: prints the path of the binary.
+# Prints the path of the binary. MESH_PROFILE=dev builds sooner, and runs slower.
 build_mesh() {
   cargo build --manifest-path "$root/Cargo.toml" --locked --no-default-features --package mesh \
-    --message-format json-render-diagnostics "$@" |
+    --message-format json-render-diagnostics --profile "${MESH_PROFILE:-release}" |
     sed -n 's/.*"executable":"\([^"]*\)".*/\1/p'
 }
 

@@ -27,6 +27,8 @@ const USED_UP: &str = "mesh: this write was fenced";
 
 /// How long a write that shows no tasks is given, before it is interrupted anyway.
 const PLANNING: Duration = Duration::from_secs(20);
+/// How long the server keeps an ended operation, which may be the only evidence that it committed.
+const REMEMBERED: Duration = Duration::from_secs(300);
 
 pub struct Spark(Arc<Server>);
 
@@ -43,7 +45,13 @@ impl Spark {
 
     async fn open(&self, properties: &[(String, String)], comment: &str) -> Result<Statements> {
         let remote = Remote::open(&self.0, properties).await?;
-        Ok(Statements { remote, comment: comment.to_owned(), writes: VecDeque::new(), is_writing: false })
+        Ok(Statements {
+            remote,
+            comment: comment.to_owned(),
+            writes: VecDeque::new(),
+            is_writing: false,
+            linger: Duration::ZERO,
+        })
     }
 }
 
@@ -52,6 +60,9 @@ impl Engine for Spark {
     async fn prepare(&self, step: &Step, comment: &str) -> Result<Prepared> {
         let mut session = self.open(&step.session, comment).await?;
         session.writes = fenced_writes(step, SQL).into_iter().map(|sql| (sql.to_owned(), new_id())).collect();
+        if !step.repeatable && step.evidence.is_none() {
+            session.linger = REMEMBERED;
+        }
         let operations: Vec<String> = session.writes.iter().map(|(_, id)| id.clone()).collect();
         let query_id = operations.last().cloned().unwrap_or_default();
         let fence = json!(Fence { session: session.remote.id.clone(), operations });
@@ -141,6 +152,8 @@ struct Statements {
     writes: VecDeque<(String, String)>,
     /// A write has been sent, and was not seen to end.
     is_writing: bool,
+    /// How long the session stays after its step.
+    linger: Duration,
 }
 
 impl Statements {
@@ -186,8 +199,11 @@ impl Drop for Statements {
     fn drop(&mut self) {
         // Releasing does not wait for a write, and would leave its successor no way to.
         if let (false, Ok(runtime)) = (self.is_writing, tokio::runtime::Handle::try_current()) {
-            let remote = self.remote.clone();
-            runtime.spawn(async move { remote.release().await.ok() });
+            let (remote, linger) = (self.remote.clone(), self.linger);
+            runtime.spawn(async move {
+                tokio::time::sleep(linger).await;
+                remote.release().await.ok()
+            });
         }
     }
 }

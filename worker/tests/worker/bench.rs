@@ -87,7 +87,9 @@ impl Bench {
             Dialect::DuckDb => "SELECT count(*) FROM range(1000000000000) AS t(i) WHERE hash(i) = 7",
             Dialect::Postgres => "SELECT 1 FROM pg_sleep(600)",
             Dialect::Trino => "SELECT count(*) FROM tpch.sf1000.lineitem WHERE comment LIKE '%x%'",
-            Dialect::Spark => "SELECT length(reflect('java.lang.Thread', 'sleep', 500L)) FROM range(0, 400, 1, 1)",
+            Dialect::Spark => {
+                "SELECT length(reflect('java.lang.Thread', 'sleep', 500L)) FROM range(0, 400, 1, 1)"
+            }
         })
     }
 

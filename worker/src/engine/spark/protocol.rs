@@ -274,8 +274,8 @@ impl Operation {
                     self.last_response = Some(response.response_id);
                     self.is_complete = response.result_complete.is_some();
                     if response.execution_progress.is_some_and(|progress| progress.num_inflight_tasks > 0) {
- self.has_tasks.notify_one();
-}
+                        self.has_tasks.notify_one();
+                    }
                     if let Some(batch) = response.arrow_batch {
                         self.take_in(&batch.data)?;
                     }
