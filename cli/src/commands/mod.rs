@@ -27,6 +27,7 @@ mod run;
 mod state;
 mod status;
 mod table_diff;
+mod worker;
 mod workers;
 
 use mesh_coordinator::Result;
@@ -80,6 +81,8 @@ commands! {
     Pause => pause,
     /// Go on with paused or abandoned work
     Resume => resume,
+    /// Serve coordinators, and run their steps on the engine
+    Worker => worker,
     /// Ask each worker how it is
     Workers => workers,
     /// List the intervals that are due and not done
