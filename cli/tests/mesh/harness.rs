@@ -35,10 +35,13 @@ pub fn python_program(name: &str) -> Command {
     command
 }
 
+/// Where `scripts/services` installs things.
+pub fn cache() -> PathBuf {
+    std::env::var_os("MESH_CACHE").map_or_else(|| std::env::home_dir().unwrap().join(".cache/mesh"), PathBuf::from)
+}
+
 fn python_folder() -> PathBuf {
-    let cache = std::env::var_os("MESH_CACHE")
-        .map_or_else(|| std::env::home_dir().unwrap().join(".cache/mesh"), PathBuf::from);
-    cache.join("python/bin")
+    cache().join("python/bin")
 }
 
 pub fn postgres_connection(database: &str) -> String {

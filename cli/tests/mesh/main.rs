@@ -2,3 +2,8 @@
 
 mod harness;
 mod intervals;
+mod daily;
+mod on_call;
+mod plans;
+mod restatements;
+mod state;

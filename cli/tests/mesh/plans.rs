@@ -146,7 +146,7 @@ fn a_skipped_backfill_is_left_to_run() {
 #[test]
 fn rows_of_a_failed_plan_never_show() {
     let project = project(Engine::Iceberg);
-    project.edit("models/a.sql", "start", "audits (not_null(columns := (v))), start");
+    project.edit("models/a.sql", "start '", "audits (not_null(columns := (v))), start '");
     project.edit("models/a.sql", "v::INT AS v", "IF(day(d) = 2, NULL, 1) AS v");
     project.try_mesh("plan --auto-apply --execution-time 2025-03-03").exited(3);
     project.mesh("plan --auto-apply --skip-backfill --execution-time 2025-03-03");

@@ -1,7 +1,7 @@
 //! The state database: migrations, backups, older formats, and taking over from SQLMesh.
 
 use crate::daily::{BY_DAY, IN_RANGE, deployed, project};
-use crate::harness::{Engine, Project, python_program, repository};
+use crate::harness::{Engine, Project, port, python_program, repository};
 
 #[test]
 fn migrations_can_run_at_once_and_a_newer_format_is_refused() {
@@ -47,11 +47,9 @@ fn state_of_the_first_format_opens_whole() {
         let text = std::fs::read_to_string(fixture.join(&file)).unwrap().replace("fixture_database", "$S");
         project.write(&file, &text);
     }
-    let psql = std::process::Command::new(crate::harness::cache().join("postgres/env/bin/psql"))
-        .args(["-qv", "ON_ERROR_STOP=1", "-f", "dump.sql", &format!("postgres://mesh@127.0.0.1:{}/{}", crate::harness::port("POSTGRES"), project.schema)])
-        .current_dir(project.path())
-        .output();
-    assert!(psql.as_ref().unwrap().status.success(), "{psql:?}");
+    let url = format!("postgres://mesh@127.0.0.1:{}/{}", port("POSTGRES"), project.schema);
+    let restore = async { sqlx::raw_sql(sqlx::AssertSqlSafe(project.read("dump.sql"))).execute(&sqlx::PgPool::connect(&url).await?).await };
+    tokio::runtime::Runtime::new().unwrap().block_on(restore).unwrap();
     assert_eq!(project.json("environments").as_array().unwrap().len(), 2);
     assert_eq!(project.json("plan --execution-time 2025-03-04")["changes"], serde_json::json!([]));
     project.mesh(&format!("logs {}", project.json("batches --failed")[0]["id"])).says("n/a");
@@ -81,7 +79,7 @@ fn sqlmesh(project: &Project, arguments: &[&str]) {
 fn a_deployment_of_every_kind_on_trino_is_taken_over_with_no_batch_recomputed() {
     let project = project(Engine::Iceberg);
     let (read, start) = (format!("SELECT d, v FROM $S.a {IN_RANGE}"), "start '2025-03-01'");
-    let latest = format!("SELECT 1 AS id, CAST(max(d) AS TIMESTAMP(6)) AS updated_at, max(day(d)) AS v FROM $S.a {IN_RANGE}");
+    let latest = format!("SELECT 1 AS id, CAST(max(d) AS TIMESTAMP(6)) AS updated_at, CAST(max(day(d)) AS INT) AS v FROM $S.a {IN_RANGE}");
     project.edit("models/a.sql", "batch_size 1", "batch_size 9");
     project.model("b", &BY_DAY.replace("batch_size 1", "forward_only true"), &read);
     project.model("keyed", &format!("kind INCREMENTAL_BY_UNIQUE_KEY (unique_key d), {start}"), &read);

@@ -8,30 +8,42 @@ use crate::{Class, JobId, JobKind, Ledger, Schedule, TableId};
 
 /// Why a range is computed again, which decides how far that reaches.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Reach {
+enum Reach {
     /// New rows and lookback reach time-range children only.
     TimeRanges,
+    /// A plan also reaches the FULL tables that it will promote: dev may have made them of a sample.
+    Planned,
+    /// When it adds earlier history, it reaches every table that prod does not use yet.
+    Unreleased,
     /// A restatement reaches every kind that allows it.
     AllKinds,
 }
 
 impl Ledger {
-    pub(crate) fn reach_of(&self, job: JobId) -> Reach {
-        let restates = self.jobs.get(&job).is_some_and(|job| job.kind == JobKind::Restatement);
-        if restates { Reach::AllKinds } else { Reach::TimeRanges }
+    fn reach_of(&self, job: JobId) -> Reach {
+        match self.jobs.get(&job).map(|job| job.kind) {
+            Some(JobKind::Restatement) => Reach::AllKinds,
+            Some(JobKind::Plan) => Reach::Planned,
+            _ => Reach::TimeRanges,
+        }
     }
 
     /// Makes `ranges` of `table` owed to `job`, and what descendants computed from them.
     pub(crate) fn owe(&mut self, job: JobId, table: TableId, ranges: &RangeSet) {
         let changed = self.news_for_children(table, ranges);
+        let earlier = ranges.hull().zip(self.progress(table).loaded.hull()).is_some_and(|(new, old)| new.start < old.start);
+        let reach = Some(self.reach_of(job)).filter(|reach| !earlier || *reach != Reach::Planned);
         self.add_debt(job, table, ranges);
-        self.redo(job, changed);
+        self.follow(job, changed, reach.unwrap_or(Reach::Unreleased));
     }
 
     /// Owes again whatever these tables hold in these ranges, and so on down. A table that the
     /// job's environment does not use only stops being done there, and pays when it is next run.
-    pub(crate) fn redo(&mut self, job: JobId, mut waiting: BTreeMap<TableId, RangeSet>) {
-        let reach = self.reach_of(job);
+    pub(crate) fn redo(&mut self, job: JobId, ranges: BTreeMap<TableId, RangeSet>) {
+        self.follow(job, ranges, self.reach_of(job));
+    }
+
+    fn follow(&mut self, job: JobId, mut waiting: BTreeMap<TableId, RangeSet>, reach: Reach) {
         let mut seen: BTreeMap<TableId, RangeSet> = BTreeMap::new();
         while let Some((table, asked)) = waiting.pop_first() {
             let Some(version) = self.version_of(table).cloned() else { continue };
@@ -66,7 +78,8 @@ impl Ledger {
             (_, Reach::AllKinds) if schedule.disable_restatement && self.is_in_prod(table) => RangeSet::new(),
             (Class::TimeRange, _) if schedule.reads_itself => held.within(Range::new(first, Range::ALL.end)),
             (Class::TimeRange, _) => held.intersect(&asked),
-            (_, Reach::TimeRanges) => RangeSet::new(),
+            (_, Reach::TimeRanges) | (Class::Sequential, Reach::Planned) => RangeSet::new(),
+            (_, Reach::Planned | Reach::Unreleased) if self.is_in_prod(table) => RangeSet::new(),
             // The range is passed on to children; the batch replaces the whole table anyway.
             (Class::Whole, _) if !held.is_empty() => asked
                 .within(Range::new(Range::ALL.start, end_of(&held)))
