@@ -32,20 +32,7 @@ impl Model {
         {
             return Err(format!("a statement beside the query may read {key}"));
         }
-        let context = crate::RenderContext {
-            engine: self.dialect,
-            range: PROBE,
-            execution_time: 0,
-            stage: crate::Stage::Loading,
-            environment: "prod",
-            this: &self.name,
-            default_catalog: self.default_catalog.as_deref(),
-            incremental: true,
-            tables: &crate::NoTables,
-        };
-        let crate::Source::Query(query) = self.render(&context).map_err(|error| error.cause)?.source else {
-            return Err("it has no SQL query".to_owned());
-        };
+        let query = self.query_for(PROBE).map_err(|error| error.cause)?.ok_or("it has no SQL query")?;
         let reads = column_bounds(&query, self.dialect, &|table| self.key_of(table) == key, time_column)?;
         let mut windows = reads.iter().map(|bounds| self.window_of(bounds));
         let first = windows.next().ok_or_else(|| format!("its query does not read {key} directly"))?;

@@ -16,9 +16,9 @@ use serde_json::{Map, Value, json};
 
 use keys::Block;
 pub use naming::{Naming, SuffixTarget, TableNaming};
+use sources::Settings;
 pub use sources::Variables;
-pub(crate) use sources::require_set;
-use sources::{Settings, merge};
+pub(crate) use sources::{merge, require_set, unset};
 
 use crate::{Body, Error, Kind, Model, Result, Template, syntax};
 

@@ -67,7 +67,7 @@ impl Settings {
                 .hint("it needs a config.yaml, config.py or dbt_project.yml; name another folder with -p, or start one with `mesh init`"));
         }
         if dbt_project.is_file() {
-            values = dbt::settings(folder, gateway, values)?;
+            values = dbt::settings(folder, gateway, values, &environment)?;
         }
         for (name, value) in &environment {
             if let Some(path) = name.strip_prefix("SQLMESH__") {
@@ -86,7 +86,7 @@ impl Settings {
 }
 
 /// Keys match in any case, since `SQLMESH__` variables have only one.
-pub(super) fn merge(base: &mut Value, over: Value) {
+pub(crate) fn merge(base: &mut Value, over: Value) {
     match (base, over) {
         (Value::Object(base), Value::Object(over)) => {
             for (key, value) in over {
@@ -128,7 +128,7 @@ impl Object for Unset {
     }
 
     fn render(self: &Arc<Self>, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{}{}", UNSET.0, self.0, UNSET.1)
+        f.write_str(&unset(&self.0))
     }
 }
 
@@ -199,6 +199,11 @@ fn release(value: &mut Value, held: &[String]) {
         }
         _ => {}
     }
+}
+
+/// What stands for a variable that is not set.
+pub(crate) fn unset(name: &str) -> String {
+    format!("{}{name}{}", UNSET.0, UNSET.1)
 }
 
 /// Refuses a value that needs an unset environment variable. `user` is what the value is for.

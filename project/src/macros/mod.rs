@@ -182,7 +182,8 @@ impl<'a> Expander<'a> {
                 self.expand(&sql)
             }
             Template::Dbt(template) => {
-                template.render(self.model, self.context, &self.this.sql(self.dialect))
+                let schemas = self.bindings.iter().find(|binding| binding.name == "schemas");
+                template.render(self.model, self.context, schemas.map_or("", |binding| &binding.sql))
             }
         }
     }

@@ -19,7 +19,7 @@ pub(crate) use reader::Table;
 
 use crate::{Config, Error, Kind, Model, Result, files, fingerprint};
 
-const MAX_SEED_BYTES: u64 = 256 << 20;
+pub(crate) const MAX_SEED_BYTES: u64 = 256 << 20;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Seed {

@@ -1,0 +1,314 @@
+//! A dbt model, hook or test, with all that it needs to render from state.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use mesh_sql::{Dialect, Relation, TableName, TokenKind, canonical, replace_tables, tokenize};
+use mesh_time::{DAY, Range};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::jinja::{self, BUILTIN, Code, Library, Occasion, Question, Record, Scope, Settings, scan};
+use crate::{Error, Model, RenderContext, Result, Rows, Stage, fingerprint, yaml};
+
+const MAX_QUESTIONS: usize = 500;
+
+/// The batch that a microbatch model is rendered for, to tell whether its SQL has changed.
+const SAMPLE_BATCH: Range = Range::new(11_356 * DAY, 11_357 * DAY);
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    Query,
+    /// A query that is also rendered with `is_incremental()` true.
+    Incremental,
+    Microbatch,
+    /// Statements. Those that it gives to `run_query` to change something come first.
+    Hook,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Template {
+    /// Its SQL was known at load, as most is.
+    Fixed { dialect: Dialect, sql: String, incremental: Option<String> },
+    /// Its SQL depends on the batch, the time or the warehouse.
+    Live(Box<Live>),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Live {
+    code: Code,
+    scope: Arc<Scope>,
+    role: Role,
+    asks_engine: bool,
+    fingerprint: String,
+    /// SQL to put before and after what the code gives.
+    around: [String; 2],
+}
+
+impl Template {
+    /// Renders `code` as far as it can be with no engine. `scope` may hold the whole project's definitions.
+    pub(super) fn new(code: &Code, scope: &Arc<Scope>, role: Role) -> Result<Template> {
+        let dialect = scope.site.dialect;
+        let mut seen = Record::default();
+        let mut samples = Vec::new();
+        for incremental in [false, true].into_iter().take(if role == Role::Query { 1 } else { 2 }) {
+            let batch = (role == Role::Microbatch).then_some(SAMPLE_BATCH);
+            let occasion = Occasion {
+                execute: true,
+                incremental,
+                batch,
+                execution_time: SAMPLE_BATCH.end,
+                ..Occasion::default()
+            };
+            let (sql, mut record) = jinja::render(code, scope, occasion);
+            if record.question.is_none() {
+                samples.push(text(sql?, role, dialect));
+            }
+            seen.question = seen.question.or(record.question);
+            seen.read_clock |= record.read_clock;
+            seen.env.append(&mut record.env);
+        }
+        let asks_engine = seen.question.is_some();
+        let mentions = |word| code.mentions().words.contains(word);
+        let varies = asks_engine
+            || seen.read_clock
+            || (role == Role::Hook && mentions("schemas"))
+            || (role == Role::Microbatch && mentions("batch"));
+        if !varies && role != Role::Microbatch {
+            let incremental = samples.get(1).filter(|incremental| **incremental != samples[0]).cloned();
+            return Ok(Template::Fixed { dialect, sql: samples.swap_remove(0), incremental });
+        }
+        let scope = narrowed(code, scope, seen);
+        let fingerprint = if varies {
+            let macros: Vec<_> =
+                scope.macros.iter().map(|found| (&found.package, &found.name, &found.code.text)).collect();
+            let inputs = json!([
+                code.text,
+                macros,
+                scope.vars,
+                scope.env,
+                scope.relations,
+                scope.site.target["name"],
+                scope.node["config"]["meta"]
+            ]);
+            compared("", Some(&fingerprint::digest(inputs.to_string())), dialect)
+        } else {
+            compared(
+                &samples[0],
+                Some(&*samples[1]).filter(|incremental| *incremental != samples[0]),
+                dialect,
+            )
+        };
+        Ok(Template::Live(Box::new(Live {
+            code: code.clone(),
+            scope: Arc::new(scope),
+            role,
+            asks_engine,
+            fingerprint,
+            around: Default::default(),
+        })))
+    }
+
+    pub(super) fn fixed(sql: String, dialect: Dialect) -> Template {
+        Template::Fixed { dialect, sql, incremental: None }
+    }
+
+    /// The template with `is_incremental()` always false.
+    pub(super) fn first_run(mut self) -> Template {
+        if let Template::Fixed { incremental, .. } = &mut self {
+            *incremental = None;
+        }
+        self
+    }
+
+    /// The template of a query that has this one inside it.
+    pub(super) fn wrapped(mut self, before: &str, after: &str) -> Template {
+        match &mut self {
+            Template::Fixed { sql, incremental, .. } => {
+                incremental.iter_mut().chain([sql]).for_each(|sql| *sql = format!("{before}{sql}{after}"));
+            }
+            Template::Live(live) => {
+                live.around = [format!("{before}{}", live.around[0]), format!("{}{after}", live.around[1])];
+                live.fingerprint = format!("{before}{}{after}", live.fingerprint);
+            }
+        }
+        self
+    }
+
+    /// Whether it may read its model's own table when `is_incremental()` is true.
+    pub(super) fn reads(&self, model: &Model) -> bool {
+        match self {
+            Template::Fixed { dialect, incremental, .. } => incremental.as_ref().is_some_and(|sql| {
+                let tables = mesh_sql::table_references(sql, *dialect).unwrap_or_default();
+                tables.iter().any(|table| model.key_of(&table.name) == model.key())
+            }),
+            Template::Live(live) => {
+                let codes = live.scope.macros.iter().map(|found| &found.code).chain([&live.code]);
+                codes.into_iter().any(|code| code.mentions().words.contains("this"))
+            }
+        }
+    }
+
+    /// SQL in the model's dialect, with tables named as in the project. `schemas` lists the
+    /// environment's, as SQL strings.
+    pub(crate) fn render(&self, model: &Model, context: &RenderContext, schemas: &str) -> Result<String> {
+        match self {
+            Template::Fixed { sql, incremental, .. } => {
+                Ok(incremental.as_ref().filter(|_| context.incremental).unwrap_or(sql).clone())
+            }
+            Template::Live(live) => {
+                Ok(format!("{}{}{}", live.around[0], live.render(model, context, schemas)?, live.around[1]))
+            }
+        }
+    }
+
+    /// Whatever can change the SQL: it goes into the hashes.
+    pub(crate) fn fingerprint(&self) -> String {
+        match self {
+            Template::Fixed { dialect, sql, incremental } => compared(sql, incremental.as_deref(), *dialect),
+            Template::Live(live) => live.fingerprint.clone(),
+        }
+    }
+
+    pub(crate) fn is_cheap_to_render(&self) -> bool {
+        !matches!(self, Template::Live(live) if live.asks_engine)
+    }
+}
+
+/// What a model's sample query does not show goes after the word `is_incremental`. An edit is
+/// non-breaking only if all from that word on is unchanged.
+fn compared(shown: &str, hidden: Option<&str>, dialect: Dialect) -> String {
+    let hidden = hidden.map(|sql| format!(" is_incremental {}", canonical(sql, dialect)));
+    canonical(shown, dialect) + &hidden.unwrap_or_default()
+}
+
+/// A query loses its last semicolon, so that it can be wrapped.
+fn text(rendered: serde_json::Value, role: Role, dialect: Dialect) -> String {
+    let mut sql = yaml::plain(&rendered);
+    if role != Role::Hook && sql.contains(';') {
+        let last = tokenize(&sql, dialect).unwrap_or_default().into_iter().rfind(|token| !token.is_trivia());
+        sql.truncate(last.filter(|token| token.is(";")).map_or(sql.len(), |token| token.start));
+    }
+    sql.trim().to_owned()
+}
+
+/// The part of `scope` that `code` could use, whichever branches it takes.
+fn narrowed(code: &Code, scope: &Scope, seen: Record) -> Scope {
+    let (mut macros, mut vars, mut env) = (Library::default(), Settings::new(), seen.env);
+    let mut words = BTreeSet::new();
+    let mut pending = vec![code.mentions().clone()];
+    while let Some(mentions) = pending.pop() {
+        for word in mentions.words.iter().filter(|word| words.insert((*word).clone())) {
+            for found in scope.macros.named_by(word, scope.site.dialect.name()) {
+                pending.push(found.code.mentions().clone());
+                if found.package != BUILTIN && macros.get(&found.package, &found.name).is_none() {
+                    macros.insert(found.clone());
+                }
+            }
+        }
+        for (name, value) in
+            scope.vars.iter().filter(|(name, _)| mentions.any_var || mentions.vars.contains(*name))
+        {
+            if vars.insert(name.clone(), value.clone()).is_none() {
+                pending.push(Arc::new(scan::mentions(&yaml::plain(value))));
+            }
+        }
+        let named = mentions.env_vars.iter().filter(|name| !jinja::is_secret(name));
+        env.extend(named.map(|name| (name.clone(), std::env::var(name).ok())));
+    }
+    vars.sort_keys();
+    Scope { macros: Arc::new(macros), vars: Arc::new(vars), env, ..scope.clone() }
+}
+
+impl Live {
+    fn render(&self, model: &Model, context: &RenderContext, schemas: &str) -> Result<String> {
+        let schemas =
+            tokenize(schemas, model.dialect)?.into_iter().filter(|token| token.kind == TokenKind::String);
+        let schemas: Vec<_> = schemas.map(|token| token.value(model.dialect)).collect();
+        let mut occasion = Occasion {
+            execute: !(self.asks_engine && context.stage == Stage::Loading),
+            incremental: context.incremental && self.role != Role::Query && model.kind.is_incremental(),
+            batch: (self.role == Role::Microbatch).then_some(context.range),
+            execution_time: context.execution_time,
+            extra: Arc::new(Settings::from_iter([("schemas".to_owned(), json!(schemas))])),
+            answers: Vec::new(),
+        };
+        let mut writes = String::new();
+        while occasion.answers.len() <= MAX_QUESTIONS {
+            let (sql, record) = jinja::render(&self.code, &self.scope, occasion.clone());
+            let answer = match record.question {
+                None => return Ok(writes + &text(sql?, self.role, model.dialect)),
+                Some(Question::Query(sql)) if !only_reads(&sql, model.dialect) && self.role == Role::Hook => {
+                    writes.push_str(&format!("{sql}\n;\n"));
+                    Ok(Rows::default())
+                }
+                Some(_) if !writes.is_empty() => {
+                    Err("a hook cannot query what it has just changed; make it two hooks".to_owned())
+                }
+                Some(question) => answer(question, model, context),
+            };
+            // The run that asked stopped with an error that knows the line.
+            let place = sql.err().unwrap_or_else(|| Error::new(""));
+            occasion.answers.push(Arc::new(answer.map_err(|cause| Error { cause, ..place })?));
+        }
+        Err(Error::new(format!("a template may query the engine {MAX_QUESTIONS} times, and no more"))
+            .in_file(&self.code.path))
+    }
+}
+
+fn only_reads(sql: &str, dialect: Dialect) -> bool {
+    mesh_sql::split_statements(sql, dialect).unwrap_or_default().iter().all(|statement| {
+        let tokens = tokenize(statement, dialect).unwrap_or_default();
+        let mut words = tokens.iter().filter(|token| token.kind == TokenKind::Word);
+        let verbs =
+            ["select", "with", "values", "from", "table", "show", "describe", "desc", "summarize", "pivot"];
+        let tables = mesh_sql::table_references(statement, dialect).unwrap_or_default();
+        words.next().is_none_or(|verb| {
+            verb.is_any(&verbs) && !(verb.is("with") && tables.iter().any(|table| table.is_target))
+        })
+    })
+}
+
+fn answer(question: Question, model: &Model, context: &RenderContext) -> Result<Rows, String> {
+    let dialect = model.dialect;
+    let is_own = |table: &TableName| model.key_of(table) == model.key() && model.kind.has_table();
+    let resolve = |table: &TableName| match is_own(table) {
+        true => Some(Relation::Table(context.this.clone())),
+        false => context.tables.resolve(&model.key_of(table)),
+    };
+    let query = |sql: &str| {
+        context.tables.query(&replace_tables(sql, dialect, &resolve).map_err(|error| error.message)?)
+    };
+    // A hook or a test runs beside its table. A query is first rendered before there is one.
+    let own_exists = context.incremental || context.stage == Stage::Auditing;
+    let yes_if = |holds: bool| Ok(Rows { columns: Vec::new(), rows: vec![Vec::new(); usize::from(holds)] });
+    match question {
+        Question::Query(sql) if !only_reads(&sql, dialect) => {
+            Err("a model is rendered more than once, so `run_query` may only read here; move the statement to a hook".to_owned())
+        }
+        Question::Query(sql) if sql.trim().is_empty() => Ok(Rows::default()),
+        Question::Query(sql) => query(&sql),
+        Question::Columns(relation) => {
+            let table = relation.table_name(dialect);
+            match context.tables.columns(&model.key_of(&table)) {
+                Some(columns) => Ok(Rows { columns, rows: Vec::new() }),
+                None if is_own(&table) && !own_exists => Ok(Rows::default()),
+                None => query(&format!("SELECT * FROM {} LIMIT 0", relation.sql(dialect))),
+            }
+        }
+        Question::Exists(relation) => match relation.table_name(dialect) {
+            table if is_own(&table) => yes_if(own_exists),
+            table if relation.location.is_some() || resolve(&table).is_some() => yes_if(true),
+            table if dialect == Dialect::Spark => query(&format!("SHOW TABLES IN {} LIKE {}", table.schema_sql(dialect), dialect.string(&table.name))),
+            table => {
+                let catalog = table.catalog.as_ref().filter(|_| dialect == Dialect::Trino).map(|name| dialect.ident(name) + ".");
+                let parts = [("catalog", table.catalog), ("schema", Some(table.schema)), ("name", Some(table.name))];
+                let equal = |(part, name): (&str, Option<String>)| Some(format!("lower(table_{part}) = lower({})", dialect.string(&name?)));
+                let filter = parts.into_iter().filter_map(equal).collect::<Vec<_>>().join(" AND ");
+                query(&format!("SELECT 1 FROM {}information_schema.tables WHERE {filter}", catalog.unwrap_or_default()))
+            }
+        },
+    }
+}
