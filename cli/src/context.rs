@@ -130,6 +130,11 @@ impl Context {
         }
     }
 
+    /// The same options, with an embedded worker of its own.
+    pub fn detached(&self) -> Context {
+        Context { embedded: Arc::default(), ..self.clone() }
+    }
+
     /// These workers, or with none, one in this process.
     pub fn dial(&self, config: &Arc<Config>, names: &[String]) -> Result<Arc<Workers>> {
         let names: Vec<String> =

@@ -5,6 +5,7 @@ mod commands;
 mod context;
 mod output;
 mod progress;
+mod ui;
 mod webhook;
 
 use std::process::ExitCode;

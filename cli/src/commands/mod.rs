@@ -6,6 +6,7 @@ mod batches;
 mod cancel;
 mod check_intervals;
 mod completions;
+mod dag;
 mod diff;
 mod environments;
 mod evaluate;
@@ -14,6 +15,7 @@ mod info;
 mod invalidate;
 mod janitor;
 mod jobs;
+mod lineage;
 mod logs;
 mod metrics;
 mod migrate;
@@ -27,6 +29,7 @@ mod run;
 mod state;
 mod status;
 mod table_diff;
+mod ui;
 mod worker;
 mod workers;
 
@@ -99,6 +102,12 @@ commands! {
     Audit => audit,
     /// Compare a model's rows in two environments
     TableDiff => table_diff,
+    /// Follow a column to its sources, or to all that is computed from it
+    Lineage => lineage,
+    /// Write the graph of the models, as Graphviz or as one HTML file
+    Dag => dag,
+    /// Serve a web page for models, lineage and backfills
+    Ui => ui,
     /// List the environments
     Environments => environments,
     /// Let the janitor remove an environment

@@ -10,7 +10,10 @@ pub fn project(engine: Engine) -> Project {
     let project = Project::new(engine);
     let days: Vec<String> = (1..=31).map(|day| format!("(DATE '2025-03-{day:02}', '1')")).collect();
     project.sql("CREATE SCHEMA $S_raw");
-    project.sql(&format!("CREATE TABLE $S_raw.source AS SELECT d, CAST(v AS TEXT) AS v FROM (VALUES {}) AS days(d, v)", days.join(", ")));
+    project.sql(&format!(
+        "CREATE TABLE $S_raw.source AS SELECT d, CAST(v AS TEXT) AS v FROM (VALUES {}) AS days(d, v)",
+        days.join(", ")
+    ));
     project.model("a", BY_DAY, &format!("SELECT d, v::INT AS v FROM $S_raw.source {IN_RANGE}"));
     project.model("b", BY_DAY, &format!("SELECT d, v FROM $S.a {IN_RANGE}"));
     project
@@ -32,7 +35,10 @@ impl Project {
 
     /// Sets the source's `v` on the days of March that meet a condition on `day`.
     pub fn set_source(&self, value: &str, condition: &str) {
-        self.sql(&format!("UPDATE $S_raw.source SET v = '{value}' WHERE {}", condition.replace("day", "EXTRACT(DAY FROM d)")));
+        self.sql(&format!(
+            "UPDATE $S_raw.source SET v = '{value}' WHERE {}",
+            condition.replace("day", "EXTRACT(DAY FROM d)")
+        ));
     }
 
     /// How many batches have computed rows of the model so far.

@@ -37,7 +37,8 @@ pub fn python_program(name: &str) -> Command {
 
 /// Where `scripts/services` installs things.
 pub fn cache() -> PathBuf {
-    std::env::var_os("MESH_CACHE").map_or_else(|| std::env::home_dir().unwrap().join(".cache/mesh"), PathBuf::from)
+    std::env::var_os("MESH_CACHE")
+        .map_or_else(|| std::env::home_dir().unwrap().join(".cache/mesh"), PathBuf::from)
 }
 
 fn python_folder() -> PathBuf {

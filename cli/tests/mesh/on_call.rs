@@ -17,8 +17,10 @@ fn the_runbook_leads_from_the_alert_to_the_repair() {
     project.set("MESH_WEBHOOK_URL", &format!("http://{}/hook", hook.local_addr().unwrap()));
     let run = project.spawn("run --execution-time 2025-03-07");
     let mut request = BufReader::new(hook.accept().unwrap().0);
-    let head: Vec<String> = request.by_ref().lines().map(Result::unwrap).take_while(|line| !line.is_empty()).collect();
-    let mut body = vec![0; head.iter().find_map(|line| line.strip_prefix("content-length: ")).unwrap().parse().unwrap()];
+    let head: Vec<String> =
+        request.by_ref().lines().map(Result::unwrap).take_while(|line| !line.is_empty()).collect();
+    let mut body =
+        vec![0; head.iter().find_map(|line| line.strip_prefix("content-length: ")).unwrap().parse().unwrap()];
     request.read_exact(&mut body).unwrap();
     request.get_mut().write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 0\r\n\r\n").unwrap();
     let alert = serde_json::from_slice::<serde_json::Value>(&body).unwrap()["text"].to_string();
@@ -26,8 +28,16 @@ fn the_runbook_leads_from_the_alert_to_the_repair() {
     run.wait().exited(1);
     project.set("MESH_WEBHOOK_URL", "");
 
-    project.mesh("status --execution-time 2025-03-08").says("###x##.").says("###o##.").says("waits for shop.a");
-    project.mesh("metrics").says("mesh_failed_batches 1").says("mesh_backlog_batches 2").says("model=\"shop.a\"} 1");
+    project
+        .mesh("status --execution-time 2025-03-08")
+        .says("###x##.")
+        .says("###o##.")
+        .says("waits for shop.a");
+    project
+        .mesh("metrics")
+        .says("mesh_failed_batches 1")
+        .says("mesh_backlog_batches 2")
+        .says("model=\"shop.a\"} 1");
     let missing = &project.json("check_intervals --execution-time 2025-03-07 --model shop.b")[0]["missing"];
     assert_eq!(missing, &json!([{"start": "2025-03-04T00:00:00Z", "end": "2025-03-05T00:00:00Z"}]));
     let failed = project.json("batches --failed");
@@ -39,7 +49,15 @@ fn the_runbook_leads_from_the_alert_to_the_repair() {
     project.set_source("1", "true");
     project.mesh("retry --model shop.a").says("ran 2 batches");
     let batches = project.json("batches --model shop.a");
-    assert_eq!(batches.as_array().unwrap().iter().map(|batch| batch["attempts"].as_u64().unwrap()).collect::<Vec<_>>(), [1, 1, 1, 3, 1, 1]);
+    assert_eq!(
+        batches
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|batch| batch["attempts"].as_u64().unwrap())
+            .collect::<Vec<_>>(),
+        [1, 1, 1, 3, 1, 1]
+    );
     assert_eq!(project.json(&format!("logs {id}")).as_array().unwrap().len(), 3);
     assert_eq!(project.values("shop.b"), "1,1,1,1,1,1");
     project.mesh("retry").says("No batch has failed");
@@ -113,8 +131,13 @@ fn a_job_can_be_paused_limited_in_time_and_cancelled() {
 fn a_batch_has_a_timeout_and_ctrl_c_leaves_the_work_owed() {
     let project = slow();
     project.set_source("3000", "day = 1");
-    let sleepers = || project.sql("SELECT count(*) FROM pg_stat_activity WHERE datname = '$S' AND wait_event = 'PgSleep'");
-    project.try_mesh("run --model $S.a --end 2025-03-01 --batch-timeout 1s").exited(1).says("longer than its timeout");
+    let sleepers = || {
+        project.sql("SELECT count(*) FROM pg_stat_activity WHERE datname = '$S' AND wait_event = 'PgSleep'")
+    };
+    project
+        .try_mesh("run --model $S.a --end 2025-03-01 --batch-timeout 1s")
+        .exited(1)
+        .says("longer than its timeout");
     assert_eq!(sleepers(), ["0"]);
     let retry = project.spawn("retry");
     wait_until("the statement runs", || sleepers() == ["1"]);
@@ -131,7 +154,11 @@ fn a_user_statement_is_not_repeated_without_the_operators_word() {
     let project = deployed(Engine::Iceberg, 0);
     project.remove("models/b.sql");
     project.sql("CREATE TABLE $S_raw.calls (n INT)");
-    project.edit("models/a.sql", "SELECT", "@IF(@runtime_stage = 'evaluating', INSERT INTO $S_raw.calls VALUES (1));\nSELECT");
+    project.edit(
+        "models/a.sql",
+        "SELECT",
+        "@IF(@runtime_stage = 'evaluating', INSERT INTO $S_raw.calls VALUES (1));\nSELECT",
+    );
     project.plan("2025-03-01");
     project.set_source("n/a", "day = 1");
     project.try_mesh("run --execution-time 2025-03-02").exited(1);
@@ -139,14 +166,21 @@ fn a_user_statement_is_not_repeated_without_the_operators_word() {
     assert_eq!(project.sql("SELECT count(*) FROM $S_raw.calls"), ["1"]);
     project.set_source("1", "day = 1");
     project.mesh(&format!("resolve {} --start-over", project.json("batches --failed")[0]["id"]));
-    assert_eq!((project.sql("SELECT count(*) FROM $S_raw.calls"), project.values("$S.a")), (vec!["2".into()], "1".into()));
+    assert_eq!(
+        (project.sql("SELECT count(*) FROM $S_raw.calls"), project.values("$S.a")),
+        (vec!["2".into()], "1".into())
+    );
 }
 
 #[test]
 fn bad_usage_changes_nothing_and_says_what_to_do() {
     let project = project(Engine::DuckDb);
     project.try_mesh("run").exited(2).says("`mesh plan prod` creates it");
-    project.try_mesh("plan --start 01/02/2025").exited(2).says("--start: '01/02/2025' is not a date").says("hint:");
+    project
+        .try_mesh("plan --start 01/02/2025")
+        .exited(2)
+        .says("--start: '01/02/2025' is not a date")
+        .says("hint:");
     project.try_mesh("plan dev --start 2025-03-02 --end 2025-03-01").exited(2);
     project.try_mesh("plan --lease-ttl soon").exited(2).says("30s");
     project.try_mesh("plan --workers nowhere").exited(2).says("HOST:PORT");
@@ -171,20 +205,32 @@ fn an_unreachable_cluster_has_its_own_exit_code_and_leaks_no_password() {
     let closed = tokio::net::TcpSocket::new_v4().unwrap();
     closed.bind("127.0.0.1:0".parse().unwrap()).unwrap();
     let closed = closed.local_addr().unwrap().port();
-    project.try_mesh(&format!("run --execution-time 2025-03-03 --workers 127.0.0.1:{closed}")).exited(4).says(&closed.to_string());
+    project
+        .try_mesh(&format!("run --execution-time 2025-03-03 --workers 127.0.0.1:{closed}"))
+        .exited(4)
+        .says(&closed.to_string());
     project.try_mesh(&format!("workers --workers 127.0.0.1:{closed}")).exited(4).says("down");
 
     let config = project.read("config.yaml").replace("password: mesh", "password: canary-7");
     let mut said = String::new();
     for (broken, cause) in [(1, "the engine is unreachable"), (2, "the state database is unreachable")] {
-        project.write("config.yaml", &config.replacen(&port("POSTGRES").to_string(), &closed.to_string(), broken));
+        project.write(
+            "config.yaml",
+            &config.replacen(&port("POSTGRES").to_string(), &closed.to_string(), broken),
+        );
         for line in ["run --execution-time 2025-03-03", "info"] {
             said += &format!("{:?}", project.try_mesh(line).exited(4).says(cause));
         }
     }
     project.write("config.yaml", &config);
     project.set_source("n/a", "day = 3");
-    said += &format!("{:?}", project.try_mesh("run --execution-time 2025-03-04 --log-format json").exited(1).says("\"level\":\"ERROR\""));
+    said += &format!(
+        "{:?}",
+        project
+            .try_mesh("run --execution-time 2025-03-04 --log-format json")
+            .exited(1)
+            .says("\"level\":\"ERROR\"")
+    );
     project.mesh("state export -o state.json");
     assert!(!said.contains("canary") && !project.read("state.json").contains("canary"));
     assert_eq!(project.values("$S.a"), "1,1");
@@ -193,10 +239,17 @@ fn an_unreachable_cluster_has_its_own_exit_code_and_leaks_no_password() {
 #[test]
 fn fetchdf_prints_tables_csv_and_json() {
     let project = Project::new(Engine::DuckDb);
-    let query = "SELECT 9007199254740993::BIGINT AS n, 'a,\"b' AS t, NULL::DATE AS d, 12345678901234567.89 AS x";
+    let query =
+        "SELECT 9007199254740993::BIGINT AS n, 'a,\"b' AS t, NULL::DATE AS d, 12345678901234567.89 AS x";
     let printed = |format| project.try_args(&["fetchdf", "--format", format, query]).succeeded().stdout;
     assert_eq!(printed("csv"), "n,t,d,x\n9007199254740993,\"a,\"\"b\",,12345678901234567.89\n");
-    assert_eq!(printed("json"), "[\n  {\"n\": 9007199254740993, \"t\": \"a,\\\"b\", \"d\": null, \"x\": 12345678901234567.89}\n]\n");
-    assert_eq!(printed("table"), "n                 t     d     x\n9007199254740993  a,\"b  NULL  12345678901234567.89\n");
+    assert_eq!(
+        printed("json"),
+        "[\n  {\"n\": 9007199254740993, \"t\": \"a,\\\"b\", \"d\": null, \"x\": 12345678901234567.89}\n]\n"
+    );
+    assert_eq!(
+        printed("table"),
+        "n                 t     d     x\n9007199254740993  a,\"b  NULL  12345678901234567.89\n"
+    );
     project.mesh("completions bash").says("check_intervals");
 }

@@ -9,13 +9,22 @@ use crate::harness::{Engine, Project, wait_until};
 fn changes(project: &Project, line: &str) -> Vec<String> {
     let text = |value: &Value| value.as_str().unwrap_or("-").replace(&format!("{}.", project.schema), "");
     let plan = project.json(line);
-    plan["changes"].as_array().unwrap().iter().map(|c| format!("{} {} {}", text(&c["model"]), text(&c["change"]), text(&c["category"]))).collect()
+    plan["changes"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|c| format!("{} {} {}", text(&c["model"]), text(&c["change"]), text(&c["category"])))
+        .collect()
 }
 
 fn dev_promote_revert_and_forward_only(engine: Engine) {
     let project = deployed(engine, 2);
     project.edit("models/a.sql", "v::INT AS v", "v::INT + 1 AS v");
-    project.mesh("plan dev --auto-apply").says("Directly modified").says("(breaking)").says("+SELECT d, v::INT + 1");
+    project
+        .mesh("plan dev --auto-apply")
+        .says("Directly modified")
+        .says("(breaking)")
+        .says("+SELECT d, v::INT + 1");
     assert_eq!([project.values("$S__dev.b"), project.values("$S.b")], ["2,2", "1,1"]);
 
     project.mesh("plan --auto-apply").says("ran 0 batches");
@@ -56,7 +65,11 @@ fn dev_promote_revert_and_forward_only_on_spark() {
 fn a_plan_asks_and_apply_takes_only_the_plan_that_was_shown() {
     let project = project(Engine::DuckDb);
     project.try_mesh("apply").exited(2).says("no plan is waiting");
-    project.answer("plan --execution-time 2025-03-03", "n\n").succeeded().says("Apply - Backfill Tables").says("4 batches");
+    project
+        .answer("plan --execution-time 2025-03-03", "n\n")
+        .succeeded()
+        .says("Apply - Backfill Tables")
+        .says("4 batches");
     assert!(project.physical().is_empty());
     project.edit("models/b.sql", "SELECT d, v", "SELECT d, v + 1 AS v");
     project.try_mesh("apply").exited(5).says("have changed since");
@@ -90,17 +103,29 @@ fn changes_get_their_categories() {
     ];
     assert_eq!(found, expected);
     project.plan("2025-03-03");
-    assert_eq!(project.physical(), ["a", "a", "b", "below", "distinct_star", "distinct_star", "shown", "shown", "star", "star"]);
-    assert_eq!((project.batches_of("b"), project.sql("SELECT sum(one) FROM shop.star")), (2, vec!["2".into()]));
+    assert_eq!(
+        project.physical(),
+        ["a", "a", "b", "below", "distinct_star", "distinct_star", "shown", "shown", "star", "star"]
+    );
+    assert_eq!(
+        (project.batches_of("b"), project.sql("SELECT sum(one) FROM shop.star")),
+        (2, vec!["2".into()])
+    );
     project.run("2025-03-04");
-    assert_eq!((project.batches_of("b"), project.sql("SELECT count(*) FROM shop.shown")), (3, vec!["3".into()]));
+    assert_eq!(
+        (project.batches_of("b"), project.sql("SELECT count(*) FROM shop.shown")),
+        (3, vec!["3".into()])
+    );
 }
 
 #[test]
 fn the_user_can_choose_the_category() {
     let project = deployed(Engine::DuckDb, 2);
     project.edit("models/a.sql", "v::INT AS v", "v::INT + 1 AS v");
-    project.try_mesh("plan --no-auto-categorization --no-prompts --auto-apply").exited(2).says("has no category");
+    project
+        .try_mesh("plan --no-auto-categorization --no-prompts --auto-apply")
+        .exited(2)
+        .says("has no category");
     project.answer("plan --no-auto-categorization", "what\n2\ny\n").succeeded().says("[2] [Non-breaking]");
     assert_eq!([project.values("shop.a"), project.values("shop.b")], ["2,2", "1,1"]);
 }
@@ -111,14 +136,21 @@ fn dev_can_take_a_few_days_and_prod_fills_in_the_rest() {
     project.edit("models/b.sql", "SELECT d, v", "SELECT d, v + 1 AS v");
     project.model("monthly", "kind FULL, cron '@monthly'", "SELECT count(*) AS n FROM $S.b");
     project.mesh("plan dev --auto-apply --start 2025-03-04 --end 2025-03-06");
-    assert_eq!((project.values("shop__dev.b"), project.sql("SELECT n FROM shop__dev.monthly")), ("2,2,2".into(), vec!["3".into()]));
+    assert_eq!(
+        (project.values("shop__dev.b"), project.sql("SELECT n FROM shop__dev.monthly")),
+        ("2,2,2".into(), vec!["3".into()])
+    );
     project.try_mesh("fetchdf 'SELECT * FROM shop__dev.a'").exited(1);
     project.mesh("plan dev --auto-apply --start 2025-03-04 --end 2025-03-06 --include-unmodified");
     assert_eq!(project.sql("SELECT count(*) FROM shop__dev.a"), ["9"]);
     project.try_mesh("plan --auto-apply --start 2025-03-04").exited(2).says("without its history");
     project.plan("2025-03-10");
     assert_eq!((project.values("shop.b").len(), project.batches_of("b")), (17, 9 + 9));
-    assert_eq!(project.sql("SELECT n FROM shop.monthly"), ["9"], "prod must not show what was computed from a sample");
+    assert_eq!(
+        project.sql("SELECT n FROM shop.monthly"),
+        ["9"],
+        "prod must not show what was computed from a sample"
+    );
 }
 
 #[test]
@@ -158,11 +190,20 @@ fn a_destructive_change_is_refused_before_anything_is_touched() {
     let project = deployed(Engine::DuckDb, 3);
     project.edit("models/a.sql", "v::INT AS v", "v::INT AS v, 1 AS one");
     project.edit("models/b.sql", "SELECT d, v", "SELECT d, one AS w");
-    project.try_mesh("plan --forward-only --auto-apply").exited(2).says("drops v, adds w").says("--allow-destructive-model shop.b");
+    project
+        .try_mesh("plan --forward-only --auto-apply")
+        .exited(2)
+        .says("drops v, adds w")
+        .says("--allow-destructive-model shop.b");
     assert_eq!(project.sql("SELECT * FROM shop.a ORDER BY d LIMIT 1"), ["2025-03-01,1"]);
     project.try_mesh("plan --effective-from 2025-03-03").exited(2);
-    project.mesh("plan --forward-only --auto-apply --allow-destructive-model shop.b --effective-from 2025-03-03");
-    assert_eq!(project.sql("SELECT * FROM shop.b ORDER BY d"), ["2025-03-01,", "2025-03-02,", "2025-03-03,1"]);
+    project.mesh(
+        "plan --forward-only --auto-apply --allow-destructive-model shop.b --effective-from 2025-03-03",
+    );
+    assert_eq!(
+        project.sql("SELECT * FROM shop.b ORDER BY d"),
+        ["2025-03-01,", "2025-03-02,", "2025-03-03,1"]
+    );
     assert_eq!(project.physical(), ["a", "b"]);
 }
 
@@ -206,7 +247,10 @@ fn the_janitor_removes_only_what_nothing_refers_to() {
     project.mesh("invalidate dev");
     project.run("2025-03-03");
     assert_eq!(project.json("environments").as_array().unwrap().len(), 1);
-    assert_eq!(project.sql("SELECT count(*) FROM information_schema.schemata WHERE schema_name = 'shop__dev'"), ["0"]);
+    assert_eq!(
+        project.sql("SELECT count(*) FROM information_schema.schemata WHERE schema_name = 'shop__dev'"),
+        ["0"]
+    );
     assert_eq!(project.physical(), ["a", "b", "b"], "a table outlives its last use by its TTL");
     project.mesh("janitor --ignore-ttl").says("Dropped");
     assert_eq!((project.physical(), project.values("shop.b")), (vec!["a".into(), "b".into()], "1,1".into()));
@@ -224,7 +268,9 @@ fn gated() -> Project {
 }
 
 fn wait_for_a_batch(project: &Project) {
-    wait_until("a batch runs", || project.json("status")["running"].as_array().unwrap().iter().any(|batch| batch["work"] == "load"));
+    wait_until("a batch runs", || {
+        project.json("status")["running"].as_array().unwrap().iter().any(|batch| batch["work"] == "load")
+    });
 }
 
 #[test]
@@ -266,7 +312,9 @@ fn a_killed_plan_is_finished_by_the_next_run_whatever_the_janitor_does() {
 
     // A view of the user's own keeps the old table from being dropped.
     let old = project.sql("SELECT schemaname || '.' || tablename FROM pg_tables WHERE tablename LIKE '%b\\_\\_%' AND schemaname LIKE 'sqlmesh%'");
-    old.iter().enumerate().for_each(|(at, table)| _ = project.sql(&format!("CREATE VIEW $S_raw.mine{at} AS SELECT * FROM {table}")));
+    old.iter().enumerate().for_each(|(at, table)| {
+        _ = project.sql(&format!("CREATE VIEW $S_raw.mine{at} AS SELECT * FROM {table}"))
+    });
     project.try_mesh("janitor --ignore-ttl").exited(1).says("could not drop");
     project.run("2025-03-05");
     assert_eq!(project.values("$S.b"), "2,2,2,2");
@@ -275,9 +323,18 @@ fn a_killed_plan_is_finished_by_the_next_run_whatever_the_janitor_does() {
 #[test]
 fn explain_shows_the_sql_and_runs_none() {
     let project = project(Engine::DuckDb);
-    project.model("c", BY_DAY, &format!("SELECT d, v FROM (SELECT d, sum(v) OVER () AS v FROM $S.a) {IN_RANGE}"));
+    project.model(
+        "c",
+        BY_DAY,
+        &format!("SELECT d, v FROM (SELECT d, sum(v) OVER () AS v FROM $S.a) {IN_RANGE}"),
+    );
     let shown = project.mesh("plan --explain --execution-time 2025-03-03");
-    shown.says("CREATE TABLE").says("INSERT INTO").says("first batch 2025-03-01").says("waits for all of shop.a").says("VIEW");
+    shown
+        .says("CREATE TABLE")
+        .says("INSERT INTO")
+        .says("first batch 2025-03-01")
+        .says("waits for all of shop.a")
+        .says("VIEW");
     assert!(project.physical().is_empty());
 }
 
@@ -293,7 +350,8 @@ fn diff_render_evaluate_and_table_diff_only_read() {
     project.mesh("plan dev --auto-apply --start 2025-03-02");
     project.try_mesh("table_diff prod:dev shop.b").exited(2).says("--on");
     let diff = project.json("table_diff prod:dev shop.b --on d --show-sample");
-    let counts = ["same_rows", "changed_rows", "source_only_rows", "target_only_rows"].map(|key| diff[key].as_u64().unwrap());
+    let counts = ["same_rows", "changed_rows", "source_only_rows", "target_only_rows"]
+        .map(|key| diff[key].as_u64().unwrap());
     assert_eq!((counts, &diff["added_columns"][0]["name"]), ([1, 1, 1, 0], &"one".into()));
     assert_eq!(diff["sample"][1], serde_json::json!(["2025-03-02", "both", "1", "9"]));
 }
@@ -308,7 +366,12 @@ fn naming_settings_and_hooks_apply() {
     project.run("2025-03-02");
     project.run("2025-03-03");
     assert_eq!(project.values("shop.b__dev"), "1,1");
-    assert_eq!(project.sql("SELECT table_name[:3] FROM information_schema.tables WHERE table_schema = 'vault' ORDER BY 1"), ["a__", "b__"]);
+    assert_eq!(
+        project.sql(
+            "SELECT table_name[:3] FROM information_schema.tables WHERE table_schema = 'vault' ORDER BY 1"
+        ),
+        ["a__", "b__"]
+    );
     assert_eq!(project.sql("SELECT env FROM calls"), ["prod", "dev", "prod"]);
 }
 
@@ -322,7 +385,10 @@ fn prod_can_do_without_views() {
     assert_eq!([project.values("shop__dev.b"), project.values("shop.b")], ["2,2", "1,1"]);
     project.mesh("plan --auto-apply --run --execution-time 2025-03-04");
     assert_eq!(project.values("shop.b"), "1,1,2");
-    assert_eq!(project.sql("SELECT DISTINCT table_type FROM information_schema.tables WHERE table_schema = 'shop'"), ["BASE TABLE"]);
+    assert_eq!(
+        project.sql("SELECT DISTINCT table_type FROM information_schema.tables WHERE table_schema = 'shop'"),
+        ["BASE TABLE"]
+    );
 }
 
 #[test]
@@ -346,8 +412,15 @@ fn generated(project: &Project, edits: &[(u32, u32)]) {
     let from = ["$S_raw.source", "$S.m0", "$S.m1", "$S.m0", "$S.m2", "$S.m3"];
     for (at, (logic, columns)) in edits.iter().enumerate() {
         let extra: String = (0..*columns).map(|n| format!(", {n} AS c{at}_{n}")).collect();
-        let (rest, filter) = (if at == 1 { ", * EXCLUDE (d, v)" } else { "" }, if kinds[at] == BY_DAY { IN_RANGE } else { "" });
-        project.model(&format!("m{at}"), kinds[at], &format!("SELECT d, v::INT * 3 + {logic} AS v{rest}{extra} FROM {} {filter}", from[at]));
+        let (rest, filter) = (
+            if at == 1 { ", * EXCLUDE (d, v)" } else { "" },
+            if kinds[at] == BY_DAY { IN_RANGE } else { "" },
+        );
+        project.model(
+            &format!("m{at}"),
+            kinds[at],
+            &format!("SELECT d, v::INT * 3 + {logic} AS v{rest}{extra} FROM {} {filter}", from[at]),
+        );
     }
 }
 
@@ -359,7 +432,8 @@ fn after_random_edits_every_environment_equals_a_fresh_build() {
         project
     };
     let rows = |project: &Project, schema: &str| {
-        let each = [0, 1, 2, 4, 5].map(|at| format!("SELECT {at} AS m, t::TEXT AS r FROM {schema}.m{at} AS t"));
+        let each =
+            [0, 1, 2, 4, 5].map(|at| format!("SELECT {at} AS m, t::TEXT AS r FROM {schema}.m{at} AS t"));
         project.sql(&format!("{} ORDER BY ALL", each.join(" UNION ALL ")))
     };
     for seed in 0..4 {
@@ -382,7 +456,9 @@ fn after_random_edits_every_environment_equals_a_fresh_build() {
                 }
             }
             generated(&project, &edits);
-            project.mesh(&format!("plan {environment} --auto-apply --include-unmodified --execution-time 2025-03-{day:02}"));
+            project.mesh(&format!(
+                "plan {environment} --auto-apply --include-unmodified --execution-time 2025-03-{day:02}"
+            ));
             environments.insert(environment, edits.clone());
         }
         for (environment, edits) in environments {

@@ -9,7 +9,11 @@ fn a_failed_restatement_keeps_the_old_rows_and_stays_owed() {
     project.set_source("2", "true");
     project.set_source("n/a", "day = 3");
     let failed = project.try_mesh("plan --restate-model shop.a --auto-apply").exited(1);
-    failed.says("shop.a failed for 2025-03-03 (attempt 1").says("n/a").says("1 batch of 1 model").says("mesh retry");
+    failed
+        .says("shop.a failed for 2025-03-03 (attempt 1")
+        .says("n/a")
+        .says("1 batch of 1 model")
+        .says("mesh retry");
     assert_eq!([project.values("shop.a"), project.values("shop.b")], ["2,2,1,2"; 2]);
     project.set_source("2", "true");
     project.run("2025-03-05").says("ran 2 batches");
@@ -37,7 +41,10 @@ fn a_retry_keeps_the_first_execution_time() {
     project.try_mesh("run --execution-time 2025-03-03").exited(1);
     project.set_source("1", "true");
     project.run("2025-03-09");
-    assert_eq!(project.sql("SELECT seen FROM shop.a WHERE day(d) IN (2, 3) ORDER BY d"), ["2025-03-03", "2025-03-09"]);
+    assert_eq!(
+        project.sql("SELECT seen FROM shop.a WHERE day(d) IN (2, 3) ORDER BY d"),
+        ["2025-03-03", "2025-03-09"]
+    );
 }
 
 #[test]
@@ -55,7 +62,11 @@ fn a_late_parent_reaches_children() {
     let project = project(Engine::DuckDb);
     project.edit("models/a.sql", "start '", "cron '0 6 * * *', start '");
     project.edit("models/b.sql", "start '", "cron '0 1 * * *', start '");
-    project.model("keyed", "kind INCREMENTAL_BY_UNIQUE_KEY (unique_key d), cron '0 1 * * *'", &format!("SELECT d, v FROM $S.a {IN_RANGE}"));
+    project.model(
+        "keyed",
+        "kind INCREMENTAL_BY_UNIQUE_KEY (unique_key d), cron '0 1 * * *'",
+        &format!("SELECT d, v FROM $S.a {IN_RANGE}"),
+    );
     project.plan("2025-03-02 07:00");
     project.run("2025-03-03 02:00");
     project.run("2025-03-03 07:00");
@@ -77,22 +88,44 @@ fn a_lookback_reaches_children_through_views() {
 #[test]
 fn children_redo_the_range_that_they_really_read() {
     let project = project(Engine::DuckDb);
-    let monthly = "kind INCREMENTAL_BY_TIME_RANGE (time_column d, batch_size 1), cron '@monthly', start '2025-02-01'";
-    project.model("monthly", monthly, &format!("SELECT date_trunc('month', d)::DATE AS d, sum(v) AS v FROM $S.a {IN_RANGE} GROUP BY 1"));
+    let monthly =
+        "kind INCREMENTAL_BY_TIME_RANGE (time_column d, batch_size 1), cron '@monthly', start '2025-02-01'";
+    project.model(
+        "monthly",
+        monthly,
+        &format!("SELECT date_trunc('month', d)::DATE AS d, sum(v) AS v FROM $S.a {IN_RANGE} GROUP BY 1"),
+    );
     project.model("rolling", BY_DAY, "SELECT @end_date AS d, sum(v) AS v FROM $S.a WHERE d BETWEEN @start_date - INTERVAL 6 DAY AND @end_date");
     project.model("total", "kind FULL", "SELECT sum(v) AS v, 1 AS d FROM $S.b");
-    project.model("keyed", "kind INCREMENTAL_BY_UNIQUE_KEY (unique_key d)", &format!("SELECT d, v FROM $S.a {IN_RANGE} AND v = 1"));
+    project.model(
+        "keyed",
+        "kind INCREMENTAL_BY_UNIQUE_KEY (unique_key d)",
+        &format!("SELECT d, v FROM $S.a {IN_RANGE} AND v = 1"),
+    );
     project.plan("2025-05-01");
     project.set_source("2", "day = 11");
-    let plan = project.json("plan --restate-model shop_raw.source --start 2025-03-11 --end 2025-03-11 --auto-apply");
+    let plan =
+        project.json("plan --restate-model shop_raw.source --start 2025-03-11 --end 2025-03-11 --auto-apply");
     let range = |model: &str| {
-        let backfill = plan["work"]["backfills"].as_array().unwrap().iter().find(|backfill| backfill["model"] == model).unwrap();
+        let backfill = plan["work"]["backfills"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|backfill| backfill["model"] == model)
+            .unwrap();
         ["start", "end"].map(|side| backfill["ranges"][0][side].as_str().unwrap()[5..10].to_owned())
     };
-    assert_eq!([range("shop.monthly"), range("shop.rolling"), range("shop.keyed")], [["03-01", "04-01"], ["03-11", "03-18"], ["03-01", "05-01"]]);
+    assert_eq!(
+        [range("shop.monthly"), range("shop.rolling"), range("shop.keyed")],
+        [["03-01", "04-01"], ["03-11", "03-18"], ["03-01", "05-01"]]
+    );
     assert!(plan["work"]["expected_ms"].is_number());
     assert_eq!([project.values("shop.monthly"), project.values("shop.total")], ["32"; 2]);
-    assert_eq!(project.sql("SELECT (SELECT count(*) FROM shop.rolling WHERE v = 8), (SELECT count(*) FROM shop.keyed)"), ["7,30"]);
+    assert_eq!(
+        project
+            .sql("SELECT (SELECT count(*) FROM shop.rolling WHERE v = 8), (SELECT count(*) FROM shop.keyed)"),
+        ["7,30"]
+    );
 }
 
 #[test]
@@ -123,7 +156,11 @@ fn a_refused_or_empty_restatement_is_an_error() {
 #[test]
 fn a_model_restates_itself_on_its_cron() {
     let project = project(Engine::DuckDb);
-    project.edit("models/a.sql", "batch_size 1", "batch_size 1, auto_restatement_cron '@weekly', auto_restatement_intervals 3");
+    project.edit(
+        "models/a.sql",
+        "batch_size 1",
+        "batch_size 1, auto_restatement_cron '@weekly', auto_restatement_intervals 3",
+    );
     project.plan("2025-03-07");
     project.set_source("2", "true");
     project.run("2025-03-08");

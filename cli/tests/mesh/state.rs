@@ -19,7 +19,11 @@ fn migrations_can_run_at_once_and_a_newer_format_is_refused() {
 #[test]
 fn a_backup_restores_whole_and_doubles_no_row() {
     let project = project(Engine::Postgres);
-    project.model("log", "kind INCREMENTAL_UNMANAGED, batch_size 1", &format!("SELECT d, v FROM $S.a {IN_RANGE}"));
+    project.model(
+        "log",
+        "kind INCREMENTAL_UNMANAGED, batch_size 1",
+        &format!("SELECT d, v FROM $S.a {IN_RANGE}"),
+    );
     project.plan("2025-03-03");
     project.mesh("state export -o backup.json");
     let before = (project.json("batches"), project.json("environments"));
@@ -42,13 +46,18 @@ fn a_backup_restores_whole_and_doubles_no_row() {
 /// of it: prod, a dev environment, and a restatement with a failed batch. Never change them.
 #[test]
 fn state_of_the_first_format_opens_whole() {
-    let (project, fixture) = (Project::new(Engine::Postgres), repository().join("cli/tests/fixtures/format-1"));
+    let (project, fixture) =
+        (Project::new(Engine::Postgres), repository().join("cli/tests/fixtures/format-1"));
     for file in walk(&fixture) {
         let text = std::fs::read_to_string(fixture.join(&file)).unwrap().replace("fixture_database", "$S");
         project.write(&file, &text);
     }
     let url = format!("postgres://mesh@127.0.0.1:{}/{}", port("POSTGRES"), project.schema);
-    let restore = async { sqlx::raw_sql(sqlx::AssertSqlSafe(project.read("dump.sql"))).execute(&sqlx::PgPool::connect(&url).await?).await };
+    let restore = async {
+        sqlx::raw_sql(sqlx::AssertSqlSafe(project.read("dump.sql")))
+            .execute(&sqlx::PgPool::connect(&url).await?)
+            .await
+    };
     tokio::runtime::Runtime::new().unwrap().block_on(restore).unwrap();
     assert_eq!(project.json("environments").as_array().unwrap().len(), 2);
     assert_eq!(project.json("plan --execution-time 2025-03-04")["changes"], serde_json::json!([]));
@@ -64,7 +73,11 @@ fn walk(folder: &std::path::Path) -> Vec<String> {
     let entries = std::fs::read_dir(folder).unwrap().map(Result::unwrap);
     let files = entries.flat_map(|entry| {
         let name = entry.file_name().into_string().unwrap();
-        if entry.path().is_dir() { walk(&entry.path()).iter().map(|file| format!("{name}/{file}")).collect() } else { vec![name] }
+        if entry.path().is_dir() {
+            walk(&entry.path()).iter().map(|file| format!("{name}/{file}")).collect()
+        } else {
+            vec![name]
+        }
     });
     files.collect()
 }
@@ -72,21 +85,32 @@ fn walk(folder: &std::path::Path) -> Vec<String> {
 #[track_caller]
 fn sqlmesh(project: &Project, arguments: &[&str]) {
     let output = python_program("sqlmesh").args(arguments).current_dir(project.path()).output().unwrap();
-    assert!(output.status.success(), "{}{}", String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
+    assert!(
+        output.status.success(),
+        "{}{}",
+        String::from_utf8_lossy(&output.stdout),
+        String::from_utf8_lossy(&output.stderr)
+    );
 }
 
 #[test]
 fn a_deployment_of_every_kind_on_trino_is_taken_over_with_no_batch_recomputed() {
     let project = project(Engine::Iceberg);
     let (read, start) = (format!("SELECT d, v FROM $S.a {IN_RANGE}"), "start '2025-03-01'");
-    let latest = format!("SELECT 1 AS id, CAST(max(d) AS TIMESTAMP(6)) AS updated_at, CAST(max(day(d)) AS INT) AS v FROM $S.a {IN_RANGE}");
+    let latest = format!(
+        "SELECT 1 AS id, CAST(max(d) AS TIMESTAMP(6)) AS updated_at, CAST(max(day(d)) AS INT) AS v FROM $S.a {IN_RANGE}"
+    );
     project.edit("models/a.sql", "batch_size 1", "batch_size 9");
     project.model("b", &BY_DAY.replace("batch_size 1", "forward_only true"), &read);
     project.model("keyed", &format!("kind INCREMENTAL_BY_UNIQUE_KEY (unique_key d), {start}"), &read);
     project.model("parts", &format!("kind INCREMENTAL_BY_PARTITION, partitioned_by d, {start}"), &read);
     project.model("log", &format!("kind INCREMENTAL_UNMANAGED, {start}"), &read);
     project.model("by_time", "kind SCD_TYPE_2_BY_TIME (unique_key id, time_data_type TIMESTAMP(6))", &latest);
-    project.model("by_column", "kind SCD_TYPE_2_BY_COLUMN (unique_key id, columns [v], time_data_type TIMESTAMP(6))", &latest);
+    project.model(
+        "by_column",
+        "kind SCD_TYPE_2_BY_COLUMN (unique_key id, columns [v], time_data_type TIMESTAMP(6))",
+        &latest,
+    );
     project.model("inner", "kind EMBEDDED", "SELECT d, v FROM $S.a");
     project.model("whole", "kind FULL", "SELECT d, v FROM $S.\"inner\"");
     project.model("shown", "kind VIEW", "SELECT d, v FROM $S.b");
@@ -100,7 +124,10 @@ fn a_deployment_of_every_kind_on_trino_is_taken_over_with_no_batch_recomputed() 
 
     let a = project.read("models/a.sql");
     project.edit("models/a.sql", "v::INT", "v::INT + 1");
-    project.try_mesh("state import -i export.json --no-confirm").exited(2).says("the query of $S.a is not the one that is deployed");
+    project
+        .try_mesh("state import -i export.json --no-confirm")
+        .exited(2)
+        .says("the query of $S.a is not the one that is deployed");
     project.write("models/a.sql", &a);
     project.mesh("state import -i export.json --no-confirm").says("Took over 'prod'");
     assert_eq!(project.json("plan --execution-time 2025-03-03")["has_changes"], false);
@@ -108,11 +135,20 @@ fn a_deployment_of_every_kind_on_trino_is_taken_over_with_no_batch_recomputed() 
 
     project.run("2025-03-04");
     let batches = project.json("batches");
-    assert!(batches.as_array().unwrap().iter().all(|batch| batch["range"]["start"] == "2025-03-03T00:00:00Z"), "{batches}");
-    assert_eq!(["a", "keyed", "parts", "log", "whole"].map(|model| project.values(&format!("$S.{model}"))), ["1,1,1"; 5]);
+    assert!(
+        batches.as_array().unwrap().iter().all(|batch| batch["range"]["start"] == "2025-03-03T00:00:00Z"),
+        "{batches}"
+    );
+    assert_eq!(
+        ["a", "keyed", "parts", "log", "whole"].map(|model| project.values(&format!("$S.{model}"))),
+        ["1,1,1"; 5]
+    );
     assert_eq!(project.values("$S.shown"), "1,1,2");
     for history in ["by_time", "by_column"] {
-        assert_eq!(project.sql(&format!("SELECT v, valid_to IS NULL FROM $S.{history} ORDER BY v")), ["2,false", "3,true"]);
+        assert_eq!(
+            project.sql(&format!("SELECT v, valid_to IS NULL FROM $S.{history} ORDER BY v")),
+            ["2,false", "3,true"]
+        );
     }
 }
 
@@ -127,7 +163,11 @@ fn dev_environments_are_taken_over_and_unsound_exports_are_refused() {
     project.edit("models/b.sql", "SELECT d, v + 1 AS v", "SELECT d, v");
 
     let export = project.read("export.json");
-    for (old, new, cause) in [("\"importable\": true", "\"importable\": false", "local files only"), ("finalized_ts", "other", "did not finish"), ("sqlmesh__", "gone__", "cannot be read")] {
+    for (old, new, cause) in [
+        ("\"importable\": true", "\"importable\": false", "local files only"),
+        ("finalized_ts", "other", "did not finish"),
+        ("sqlmesh__", "gone__", "cannot be read"),
+    ] {
         project.write("unsound.json", &export.replace(old, new));
         project.try_mesh("state import -i unsound.json --no-confirm").exited(2).says(cause);
     }

@@ -1,6 +1,7 @@
 //! State as people read it, for the terminal and for the page alike. Times are dates, never epochs.
 
 mod batches;
+mod board;
 mod jobs;
 mod metrics;
 mod status;
@@ -10,6 +11,7 @@ use mesh_time::{Millis, Range, RangeSet, civil};
 use serde::{Serialize, Serializer};
 
 pub use batches::{AttemptLog, BatchReport, Stage, StepLog, batches, describe_work, logs};
+pub use board::{BoardRow, board};
 pub use jobs::{
     EnvironmentReport, EventReport, JobReport, TableWork, environments, events, jobs, table_work, time_left,
 };

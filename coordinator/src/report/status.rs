@@ -88,7 +88,7 @@ pub fn status(ledger: &Ledger, environment: &str, now: Millis, slots: usize) -> 
     })
 }
 
-fn model_status(
+pub(super) fn model_status(
     ledger: &Ledger,
     graph: &Graph,
     table: TableId,
