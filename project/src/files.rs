@@ -77,3 +77,9 @@ pub(crate) fn shown(path: &Path) -> String {
 pub(crate) fn line_at(text: &str, offset: usize) -> u32 {
     1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count() as u32
 }
+
+pub(crate) fn write(path: &Path, text: &str) -> Result<()> {
+    let written =
+        std::fs::create_dir_all(path.parent().unwrap_or(path)).and_then(|()| std::fs::write(path, text));
+    written.map_err(|error| Error::new(format!("cannot write it: {error}")).in_file(shown(path)))
+}

@@ -6,13 +6,16 @@
 
 mod analysis;
 mod audit;
+mod columns;
 mod config;
 mod context;
 mod dbt;
 mod definition;
 mod error;
+pub mod external;
 mod files;
 mod fingerprint;
+pub mod format;
 pub mod init;
 mod kind;
 mod lineage;
@@ -24,6 +27,7 @@ mod python;
 mod render;
 pub mod seed;
 mod syntax;
+pub mod unit_test;
 mod window;
 mod yaml;
 

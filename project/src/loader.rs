@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use mesh_sql::{Column, Relation, TableName};
+use mesh_sql::TableName;
 use rayon::prelude::*;
 use serde_json::Value;
 
+use crate::columns::KnownColumns;
 use crate::definition::{AuditDefinition, Definition, Gateway, Library, Properties, jinja_macros};
-use crate::{Config, Error, Hooks, Kind, Loaded, Model, Project, Result, Root, Rows, Tables, Template};
+use crate::{Config, Error, Hooks, Kind, Loaded, Model, Project, Result, Root, Template};
 use crate::{files, python, syntax, yaml};
 
 pub(crate) const EXTERNAL_MODELS: &str = "external_models.yaml";
@@ -144,47 +145,6 @@ fn hooks(root: &Root, library: &Library) -> Result<Option<Hooks>> {
     Ok(Some(Hooks(model)))
 }
 
-/// The columns of the models so far, as far as their files tell.
-#[derive(Default)]
-struct KnownColumns(HashMap<String, Vec<Column>>);
-
-impl Tables for KnownColumns {
-    fn resolve(&self, _: &str) -> Option<Relation> {
-        None
-    }
-
-    fn columns(&self, model_key: &str) -> Option<Vec<Column>> {
-        self.0.get(model_key).cloned()
-    }
-
-    fn query(&self, sql: &str) -> Result<Rows, String> {
-        crate::NoTables.query(sql)
-    }
-}
-
-impl KnownColumns {
-    fn of(&self, model: &Model) -> Option<Vec<Column>> {
-        let names = |table: &TableName| {
-            Some(self.0.get(&model.key_of(table))?.iter().map(|column| column.name.clone()).collect())
-        };
-        let mut columns = model.columns.clone().or_else(|| {
-            let outputs = mesh_sql::analyze_with(model.sample_query()?, model.dialect, &names).ok()?.outputs;
-            let column = |output: mesh_sql::Output| {
-                Some(Column::new(output.name?, output.data_type.unwrap_or("UNKNOWN".into())))
-            };
-            outputs.into_iter().map(column).collect()
-        })?;
-        if let Kind::Scd2(history) = &model.kind {
-            columns.retain(|column| column.name != history.valid_from && column.name != history.valid_to);
-            columns.extend(
-                [&history.valid_from, &history.valid_to]
-                    .map(|name| Column::new(name, &history.time_data_type)),
-            );
-        }
-        Some(columns)
-    }
-}
-
 /// The second pass, for what depends on parents' columns: macros like `@STAR`, and default partitions.
 pub(crate) fn refine(project: &mut Project, config: &Config) -> Result<()> {
     let mut default_partitions = HashMap::new();
@@ -203,7 +163,7 @@ pub(crate) fn refine(project: &mut Project, config: &Config) -> Result<()> {
             let path = model.path.clone();
             Arc::make_mut(model).analyze_with(&known).map_err(|error| error.in_file(path))?;
         }
-        let Some(columns) = known.of(model) else { continue };
+        let Some(columns) = known.learn(model) else { continue };
         let stores_rows = model.kind.has_table() && !matches!(model.kind, Kind::View { .. });
         if let Some(partitions) = default_partitions
             .get(model.project.as_str())
@@ -219,7 +179,6 @@ pub(crate) fn refine(project: &mut Project, config: &Config) -> Result<()> {
             let own = partitions.iter().filter(names_a_column).cloned().collect();
             Arc::make_mut(model).partitioned_by = own;
         }
-        known.0.insert(model.key(), columns);
     }
     Ok(())
 }

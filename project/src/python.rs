@@ -68,10 +68,11 @@ pub(crate) fn load(root: &Root, library: &mut Library) -> Result<Vec<(Definition
     paths.retain(|path| {
         files::read(path).is_ok_and(|text| !text.trim().is_empty()) || !path.ends_with("__init__.py")
     });
-    if paths.is_empty() && !uses_plugins(root)? {
+    let plugins = uses_plugins(root)?;
+    if paths.is_empty() && !plugins {
         return Ok(Vec::new());
     }
-    let request = json!({"task": "load", "root": root.path, "paths": paths, "dialect": root.dialect});
+    let request = json!({"task": "load", "root": root.path, "paths": paths, "plugins": plugins, "dialect": root.dialect});
     let found: Found = decode(Host::start()?.call(&request, &mut mesh_python::no_answers)?)?;
     library.scope.python_modules =
         found.modules.into_iter().map(|(name, module)| (name, Arc::new(module))).collect();
@@ -82,11 +83,12 @@ pub(crate) fn load(root: &Root, library: &mut Library) -> Result<Vec<(Definition
     found.models.into_iter().map(|model| Ok((definition(&model, library)?, model.line))).collect()
 }
 
-/// Whether a model's materialization may come from an installed package, in a project with no Python.
+/// Whether a model's materialization may come from an installed package.
 fn uses_plugins(root: &Root) -> Result<bool> {
     use rayon::prelude::*;
-    let pattern = regex::Regex::new(r"(?i)\bkind\s+custom\b").map_err(Error::new)?;
-    let paths = files::find(&root.path, "models", &["sql"], &root.ignored)?;
+    let pattern =
+        regex::Regex::new(r"(?i)\bkind\s+custom\b|\bmaterialization\W{1,4}[=:]").map_err(Error::new)?;
+    let paths = files::find(&root.path, "models", &["sql", "py"], &root.ignored)?;
     Ok(paths.par_iter().any(|path| files::read(path).is_ok_and(|text| pattern.is_match(&text))))
 }
 
@@ -238,7 +240,6 @@ pub(crate) fn materialize(expander: &mut Expander, mut rendered: Rendered) -> Re
         "table": expander.context.this.sql(expander.context.engine),
         "query": if let Source::Query(query) = &rendered.source { Some(query) } else { None },
         "properties": properties,
-        "columns": rendered.columns,
         "grains": expander.model.grains,
         "is_first_insert": !expander.context.incremental,
     });

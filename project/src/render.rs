@@ -6,7 +6,7 @@ use mesh_time::RangeSet;
 use crate::analysis::{single_query, statements};
 use crate::macros::Expander;
 use crate::{
-    Body, Error, Hooks, Kind, Model, RenderContext, Rendered, RenderedAudit, Result, Scd2By, Source,
+    Body, Error, Hooks, Kind, Model, RenderContext, Rendered, RenderedAudit, Result, Scd2By, Source, Stage,
     Template, audit, python, syntax,
 };
 
@@ -107,7 +107,7 @@ impl Hooks {
         model.with_expander(context, |expander| {
             expander.bind("schemas", list(views.iter().map(|view| view.schema.clone()).collect()));
             expander.bind("views", list(views.iter().map(TableName::to_string).collect()));
-            let before = context.stage == crate::Stage::BeforeAll;
+            let before = context.stage == Stage::BeforeAll;
             expander.statements(if before { &model.pre_statements } else { &model.post_statements })
         })
     }
@@ -131,7 +131,7 @@ impl Expander<'_> {
     pub(crate) fn resolve(&self, table: &TableName) -> Option<Relation> {
         // The engine may tell cases apart where the model's dialect does not.
         let key = self.dialect.normalize(&self.model.key_of(table), true);
-        if key == self.model.key() && self.model.kind.has_table() {
+        if key == self.model.key() && self.model.kind.has_table() && self.context.stage != Stage::Testing {
             return Some(Relation::Table(self.context.this.clone()));
         }
         self.context.tables.resolve(&key)

@@ -7,6 +7,7 @@ mod engine;
 mod fence;
 mod gateway;
 mod metrics;
+mod python;
 mod server;
 mod statements;
 mod worker;

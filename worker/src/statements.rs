@@ -120,9 +120,7 @@ impl Run<'_> {
                 let lost = || unsent(Failure::new(FailureClass::Cancelled, "the step's rows were not sent"));
                 self.upload.take().ok_or_else(lost)?
             }
-            LoadSource::Python(_) => {
-                return Err(unsent(Failure::permanent("this worker cannot run Python models")));
-            }
+            LoadSource::Python(call) => crate::python::rows(call, self.gateway.clone()),
         };
         let mut rows = Vec::new();
         while let Some(batch) = batches.try_next().await.map_err(|error| unsent(upload_failure(error)))? {

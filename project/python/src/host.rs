@@ -25,7 +25,30 @@ macro_rules! packages {
 }
 
 const BOOT: &str = include_str!("../packages/mesh_host/boot.py");
-const SOURCES: &[(&str, &str)] = &packages!["mesh_host/__init__.py",];
+const SOURCES: &[(&str, &str)] = &packages![
+    "mesh_host/__init__.py",
+    "mesh_host/calls.py",
+    "mesh_host/channel.py",
+    "mesh_host/coerce.py",
+    "mesh_host/discover.py",
+    "mesh_host/frames.py",
+    "mesh_host/importer.py",
+    "mesh_host/reach.py",
+    "mesh_host/registry.py",
+    "mesh_host/serve.py",
+    "sqlmesh/__init__.py",
+    "sqlmesh/core/__init__.py",
+    "sqlmesh/core/config.py",
+    "sqlmesh/core/context.py",
+    "sqlmesh/core/macros.py",
+    "sqlmesh/core/materialization.py",
+    "sqlmesh/core/model.py",
+    "sqlmesh/core/signal.py",
+    "sqlmesh/utils/__init__.py",
+    "sqlmesh/utils/date.py",
+    "sqlmesh/utils/errors.py",
+    "sqlmesh/utils/pydantic.py"
+];
 
 pub struct Host {
     child: Killer,
@@ -89,6 +112,7 @@ impl Host {
                 .collect::<Map<_, _>>()
                 .into(),
         )?;
+        host.receive()?;
         Ok(host)
     }
 

@@ -6,6 +6,7 @@
 
 mod host;
 
+use std::fmt;
 use std::sync::{Mutex, PoisonError};
 
 use serde::Deserialize;
@@ -14,9 +15,8 @@ use serde_json::Value;
 pub use host::{Answers, Host, Killer};
 
 /// A failure in the user's code, with their traceback, or of the child itself.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, thiserror::Error)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
-#[error("{cause}{}", hint.as_ref().map(|hint| format!("\n  hint: {hint}")).unwrap_or_default())]
 pub struct Error {
     pub cause: String,
     pub hint: Option<String>,
@@ -24,6 +24,18 @@ pub struct Error {
     pub file: Option<String>,
     pub line: Option<u32>,
 }
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let (Some(file), Some(line)) = (&self.file, self.line) {
+            write!(f, "{file}:{line}: ")?;
+        }
+        f.write_str(&self.cause)?;
+        self.hint.iter().try_for_each(|hint| write!(f, "\n  hint: {hint}"))
+    }
+}
+
+impl std::error::Error for Error {}
 
 /// Children that are between requests. They exit when this process does, as their input closes.
 static IDLE: Mutex<Vec<Host>> = Mutex::new(Vec::new());

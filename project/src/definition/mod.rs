@@ -17,7 +17,7 @@ use mesh_sql::Dialect;
 use serde_json::{Map, Value};
 
 pub(crate) use audits::AuditDefinition;
-pub(crate) use file::{Piece, Role, pieces};
+pub(crate) use file::{Piece, Role, cut, pieces};
 pub(crate) use properties::Properties;
 pub(crate) use scope::{PythonEntry, jinja_macros};
 

@@ -26,7 +26,7 @@ const SQL_VALUED: [&str; 17] = [
     "signals",
     "blueprints",
 ];
-const NEVER_MACROS: [&str; 3] = ["cron", "auto_restatement_cron", "description"];
+const NEVER_MACROS: [&str; 4] = ["cron", "auto_restatement_cron", "description", "owner"];
 const PHRASES: [&str; 5] = ["when_matched", "merge_filter", "time_data_type", "partitioned_by", "kind"];
 
 /// Reading a property removes it, so that [`Properties::finish`] can refuse the rest.

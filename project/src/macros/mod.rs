@@ -413,19 +413,22 @@ impl<'a> Expander<'a> {
         if known.is_some() || self.context.stage == Stage::Loading {
             return Ok(known);
         }
+        if key == self.model.key()
+            && let Some(columns) = self.model.written_columns(engine)
+        {
+            return Ok(Some(columns));
+        }
         let probe = match tables.resolve(&key) {
             Some(relation) => format!("SELECT * FROM {} AS probe LIMIT 0", relation.sql(engine)),
-            None if key == self.model.key() => return self.own_columns(),
+            None if key == self.model.key() => {
+                format!("SELECT * FROM {} LIMIT 0", self.context.this.sql(engine))
+            }
             None => format!("SELECT * FROM {} LIMIT 0", name.sql(engine)),
         };
         let rows = tables
             .query(&probe)
             .map_err(|cause| Error::new(format!("cannot find the columns of {key}: {cause}")))?;
         Ok(Some(rows.columns))
-    }
-
-    fn own_columns(&self) -> Result<Option<Vec<Column>>> {
-        self.model.declared_columns(self.context.engine)
     }
 }
 

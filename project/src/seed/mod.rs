@@ -182,3 +182,7 @@ fn locate(model_path: &str, written: &str) -> PathBuf {
     }
     path
 }
+
+pub(crate) fn is_numeric(data_type: &str) -> bool {
+    matches!(Type::of(data_type), Type::Integer | Type::Number)
+}

@@ -1,0 +1,1 @@
+"""Serves the requests of the `mesh` process that started this one. Start with `serve`."""

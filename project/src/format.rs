@@ -1,0 +1,459 @@
+//! Lays out model and audit files. Only space and the case of reserved words change.
+
+use std::path::{Path, PathBuf};
+
+use mesh_sql::{Dialect, Token, TokenKind, canonical};
+
+use crate::definition::{Piece, Role, cut};
+use crate::{Config, Error, Result, files, syntax};
+
+/// A bracket or a CASE that is wider than this, with its indent, is broken into lines.
+const WIDTH: usize = 80;
+const MAX_DEPTH: usize = 128;
+
+/// Reserved words, whose case cannot show in a column's name.
+const RESERVED: [&str; 41] = [
+    "and",
+    "as",
+    "asc",
+    "between",
+    "by",
+    "case",
+    "cast",
+    "cross",
+    "desc",
+    "distinct",
+    "else",
+    "end",
+    "except",
+    "false",
+    "from",
+    "full",
+    "group",
+    "having",
+    "in",
+    "inner",
+    "intersect",
+    "is",
+    "join",
+    "left",
+    "like",
+    "not",
+    "null",
+    "on",
+    "or",
+    "order",
+    "outer",
+    "right",
+    "select",
+    "then",
+    "true",
+    "union",
+    "when",
+    "where",
+    "with",
+    "using",
+    "limit",
+];
+const JOINS: [&str; 11] =
+    ["join", "left", "right", "full", "inner", "outer", "cross", "natural", "semi", "anti", "asof"];
+const SPACED: [&str; 9] = ["=", "<>", "!=", "<=", ">=", ":=", "||", "+", "=>"];
+
+/// A file whose layout differs from the standard one.
+pub struct Change {
+    pub path: PathBuf,
+    formatted: String,
+}
+
+impl Change {
+    pub fn write(&self) -> Result<()> {
+        files::write(&self.path, &self.formatted)
+    }
+}
+
+/// Looks at the SQL models and audits under `only`, or at all of them.
+pub fn changes(config: &Config, only: &[PathBuf]) -> Result<Vec<Change>> {
+    let absolute =
+        |path: &PathBuf| path.canonicalize().map_err(|error| Error::new(error).in_file(path.display()));
+    let only = only.iter().map(absolute).collect::<Result<Vec<_>>>()?;
+    let mut changes = Vec::new();
+    for root in config.roots.iter().filter(|root| !root.is_dbt) {
+        let by_default = root.model_defaults.get("formatting").is_none_or(|formatting| formatting != false);
+        for folder in ["audits", "models"] {
+            let mut paths = files::find(&root.path, folder, &["sql"], &root.ignored)?;
+            paths.retain(|path| only.is_empty() || only.iter().any(|wanted| path.starts_with(wanted)));
+            for path in paths {
+                changes.extend(
+                    change(&path, root.dialect, by_default)
+                        .map_err(|error| error.in_file(files::shown(&path)))?,
+                );
+            }
+        }
+    }
+    Ok(changes)
+}
+
+fn change(path: &Path, dialect: Dialect, by_default: bool) -> Result<Option<Change>> {
+    let text = files::read(path)?;
+    let (dialect, pieces) = cut(&text, dialect)?;
+    let header = pieces.iter().find(|piece| matches!(piece.role, Role::Model | Role::Audit));
+    let wanted =
+        header.map(|header| header.header(&text, dialect)?.0.flag("formatting")).transpose()?.flatten();
+    let formatted = if wanted.unwrap_or(by_default) { format(&text, dialect)? } else { text.clone() };
+    Ok((formatted != text).then(|| Change { path: path.to_owned(), formatted }))
+}
+
+/// One file's text in the standard layout. Jinja blocks stay as they are.
+pub fn format(text: &str, default: Dialect) -> Result<String> {
+    let (dialect, pieces) = cut(text, default)?;
+    let mut output = String::new();
+    for (at, piece) in pieces.iter().enumerate() {
+        let sql = &text[piece.span.clone()];
+        let ending = match piece.role {
+            Role::Comment => "\n",
+            Role::Query if at + 1 == pieces.len() => "\n",
+            Role::VirtualBegin => ";\n",
+            _ => ";\n\n",
+        };
+        match piece.role {
+            Role::JinjaQuery => output.push_str(&format!("JINJA_QUERY_BEGIN;{sql}JINJA_END")),
+            Role::JinjaStatement => output.push_str(&format!("JINJA_STATEMENT_BEGIN;{sql}JINJA_END")),
+            _ => output.push_str(&statement(sql, piece, dialect, ending.starts_with(';'))?),
+        }
+        output.push_str(ending);
+    }
+    output.truncate(output.trim_end().len());
+    Ok(if output.is_empty() { output } else { output + "\n" })
+}
+
+fn statement(sql: &str, piece: &Piece, dialect: Dialect, is_followed: bool) -> Result<String> {
+    let tokens = syntax::tokens(sql, dialect)?;
+    let nodes = Reader { rest: &tokens, spaced: false, on_new_line: true }
+        .nodes(0)
+        .map_err(|error| error.at_line(piece.line))?;
+    let mut printer = Printer::default();
+    match piece.role {
+        Role::Model | Role::Audit => printer.header(&nodes),
+        Role::Query => printer.query(&nodes, 0),
+        _ => printer.inline(&nodes, 0),
+    }
+    if printer.in_line_comment && is_followed {
+        printer.text.push('\n');
+    }
+    if canonical(&printer.text, dialect) != canonical(sql, dialect) {
+        return Err(Error::new("this statement cannot be laid out without changing it")
+            .at_line(piece.line)
+            .hint("add `formatting false` to the model"));
+    }
+    Ok(printer.text)
+}
+
+/// A token, and with an opening bracket or a CASE, all up to its end.
+struct Node<'a> {
+    token: Token<'a>,
+    spaced: bool,
+    on_new_line: bool,
+    /// The last one is the closing token.
+    children: Vec<Node<'a>>,
+}
+
+impl Node<'_> {
+    fn is_comment(&self) -> bool {
+        self.token.kind == TokenKind::Comment
+    }
+
+    /// On one line. A comment never fits on one.
+    fn width(&self) -> usize {
+        if self.is_comment() {
+            WIDTH
+        } else {
+            self.token.text.len() + 1 + self.children.iter().map(Node::width).sum::<usize>()
+        }
+    }
+
+    fn is_query(&self) -> bool {
+        self.token.is("(")
+            && self
+                .children
+                .iter()
+                .find(|child| !child.is_comment())
+                .is_some_and(|first| first.token.is_any(&["select", "with"]))
+    }
+}
+
+struct Reader<'t, 'a> {
+    rest: &'t [Token<'a>],
+    spaced: bool,
+    on_new_line: bool,
+}
+
+impl<'a> Reader<'_, 'a> {
+    /// Reads up to and including the token that closes the current bracket or CASE.
+    fn nodes(&mut self, depth: usize) -> Result<Vec<Node<'a>>> {
+        if depth > MAX_DEPTH {
+            return Err(Error::new(format!("brackets are nested more than {MAX_DEPTH} deep")));
+        }
+        let mut nodes: Vec<Node> = Vec::new();
+        while let Some(&token) = self.rest.split_off_first() {
+            if token.kind == TokenKind::Space {
+                (self.spaced, self.on_new_line) = (true, self.on_new_line || token.text.contains('\n'));
+                continue;
+            }
+            let (spaced, on_new_line) =
+                (std::mem::take(&mut self.spaced), std::mem::take(&mut self.on_new_line));
+            let is_name = nodes.last().is_some_and(|last| last.token.is_any(&[".", "@", "as"]));
+            let opens_case = token.is("case") && !is_name;
+            let children = if syntax::nesting(&token) > 0 {
+                self.nodes(depth + 1)?
+            } else if opens_case {
+                self.case(depth + 1)?
+            } else {
+                Vec::new()
+            };
+            nodes.push(Node { token, spaced, on_new_line, children });
+            if syntax::nesting(&token) < 0 {
+                break;
+            }
+        }
+        Ok(nodes)
+    }
+
+    /// Up to its END. A CASE with none is only a word.
+    fn case(&mut self, depth: usize) -> Result<Vec<Node<'a>>> {
+        let (mut brackets, mut cases) = (0, 1);
+        let mut inside = self.rest.iter().take_while(|token| {
+            brackets += syntax::nesting(token);
+            brackets >= 0
+        });
+        let end = inside.position(|token| {
+            cases += isize::from(token.is("case")) - isize::from(token.is("end"));
+            cases == 0
+        });
+        let Some(end) = end.filter(|&end| self.rest[..end].iter().map(syntax::nesting).sum::<isize>() == 0)
+        else {
+            return Ok(Vec::new());
+        };
+        let (inside, after) = self.rest.split_at(end + 1);
+        self.rest = inside;
+        let children = self.nodes(depth);
+        self.rest = after;
+        children
+    }
+}
+
+#[derive(Default)]
+struct Printer<'a> {
+    text: String,
+    /// The indent of a line that has been asked for and not yet begun.
+    pending: Option<usize>,
+    line_indent: usize,
+    in_line_comment: bool,
+    previous: Option<Token<'a>>,
+    /// The last token was an operator that gets a space on each side.
+    after_operator: bool,
+    /// Within `MODEL (...)` and macro calls, a word may be a value whose case matters.
+    keeps_case: bool,
+}
+
+impl<'a> Printer<'a> {
+    fn line(&mut self, indent: usize) {
+        self.pending = Some(indent);
+    }
+
+    /// `next` is the node that follows, and `indent` is that of a line forced by a comment.
+    fn token(&mut self, node: &Node<'a>, next: Option<&Node>, indent: usize) {
+        let token = node.token;
+        let trails = node.is_comment() && !node.on_new_line && !self.in_line_comment;
+        let forced = self.in_line_comment || (node.is_comment() && node.on_new_line);
+        let beside_symbol = |other: Option<&Token>| {
+            other.is_some_and(|other| other.kind == TokenKind::Symbol && syntax::nesting(other) == 0)
+        };
+        let is_operator = token.is_any(&SPACED)
+            && (node.spaced || !beside_symbol(self.previous.as_ref()))
+            && next
+                .is_some_and(|next| next.spaced || next.token.is("@") || !beside_symbol(Some(&next.token)));
+        if self.text.is_empty() {
+            self.pending = None;
+        } else if let Some(indent) = self.pending.or(forced.then_some(indent)).filter(|_| !trails) {
+            self.text.push('\n');
+            self.text.push_str(&"  ".repeat(indent));
+            (self.line_indent, self.pending) = (indent, None);
+        } else if let Some(previous) = self.previous {
+            let tight =
+                !node.is_comment() && (token.is_any(&[",", ")", "]"]) || previous.is_any(&["(", "["]));
+            if !tight
+                && (node.spaced
+                    || node.is_comment()
+                    || previous.is(",")
+                    || is_operator
+                    || self.after_operator)
+            {
+                self.text.push(' ');
+            }
+        }
+        let is_name = self.previous.is_some_and(|previous| {
+            previous.is_any(&[".", "@", "{", "}"]) || (previous.is("as") && !token.is("select"))
+        }) || next.is_some_and(|next| !next.spaced && next.token.is_any(&[".", "@", ":"]));
+        let is_keyword = token.is_any(&RESERVED) && !is_name && !self.keeps_case;
+        self.text.push_str(&if is_keyword {
+            token.text.to_uppercase()
+        } else {
+            token.text.trim_end().to_owned()
+        });
+        self.in_line_comment = token.text.starts_with("--");
+        if node.is_comment() && node.on_new_line {
+            self.line(self.line_indent);
+        }
+        (self.previous, self.after_operator) = (Some(token), is_operator);
+    }
+
+    /// Prints `nodes[at]` with all that it encloses.
+    fn node(&mut self, nodes: &[Node<'a>], at: usize, indent: usize) {
+        let node = &nodes[at];
+        self.token(node, node.children.first().or(nodes.get(at + 1)), indent);
+        let Some((close, inner)) = node.children.split_last() else { return };
+        let outer_keeps_case = self.keeps_case;
+        self.keeps_case |= at >= 2 && nodes[at - 2].token.is("@");
+        let indent = self.line_indent;
+        let is_wide = indent * 2 + node.width() > WIDTH;
+        if node.is_query() {
+            self.query(inner, indent + 1);
+        } else if !is_wide {
+            self.inline(inner, indent + 1);
+        } else if node.token.is("case") {
+            self.broken_before(inner, indent + 1, &["when", "else"]);
+        } else {
+            self.list(inner, indent + 1);
+        }
+        if is_wide || node.is_query() {
+            self.line(indent);
+        }
+        self.token(close, nodes.get(at + 1), indent);
+        self.keeps_case = outer_keeps_case;
+    }
+
+    fn inline(&mut self, nodes: &[Node<'a>], indent: usize) {
+        self.broken_before(nodes, indent, &[]);
+    }
+
+    fn broken_before(&mut self, nodes: &[Node<'a>], indent: usize, words: &[&str]) {
+        let mut in_between = false;
+        for (at, node) in nodes.iter().enumerate() {
+            let closes_between = node.token.is("and") && std::mem::take(&mut in_between);
+            if is_word(nodes, at, words) && !closes_between {
+                self.line(indent);
+            }
+            in_between |= node.token.is("between");
+            self.node(nodes, at, indent);
+        }
+    }
+
+    /// One item a line.
+    fn list(&mut self, nodes: &[Node<'a>], indent: usize) {
+        for item in nodes.split_inclusive(|node| node.token.is(",")) {
+            self.line(indent);
+            let is_wide = indent * 2
+                + item.iter().filter(|node| !node.is_comment()).map(Node::width).sum::<usize>()
+                > WIDTH;
+            self.broken_before(item, indent, if is_wide { &["and", "or"] } else { &[] });
+        }
+    }
+
+    fn header(&mut self, nodes: &[Node<'a>]) {
+        self.keeps_case = true;
+        for (at, node) in nodes.iter().enumerate() {
+            if node.children.is_empty() { self.node(nodes, at, 0) } else { self.block(node, 0) }
+        }
+    }
+
+    /// Properties, one a line. Those that are lists of their own get a block too.
+    fn block(&mut self, node: &Node<'a>, indent: usize) {
+        let Some((close, inner)) = node.children.split_last() else { return };
+        self.after_operator = true;
+        self.token(node, None, indent);
+        for property in inner.split_inclusive(|node| node.token.is(",")) {
+            self.line(indent + 1);
+            let name = property.iter().find(|node| !node.is_comment());
+            let has_block = indent == 0
+                && name.is_some_and(|name| {
+                    name.token.is_any(&["kind", "columns", "audits", "signals", "blueprints"])
+                });
+            let is_macro = property.iter().any(|node| node.token.is("@"));
+            for (at, part) in property.iter().enumerate() {
+                if has_block
+                    && !is_macro
+                    && part.token.is("(")
+                    && !part.children.iter().any(|child| child.token.is("<"))
+                {
+                    self.block(part, indent + 1);
+                } else {
+                    self.node(property, at, indent + 1);
+                }
+            }
+        }
+        self.line(indent);
+        self.token(close, None, indent);
+    }
+
+    fn query(&mut self, nodes: &[Node<'a>], indent: usize) {
+        let mut starts: Vec<usize> = (1..nodes.len()).filter(|&at| starts_clause(nodes, at)).collect();
+        // A comment on the lines above a clause goes with it.
+        for start in &mut starts {
+            *start -=
+                nodes[..*start].iter().rev().take_while(|node| node.is_comment() && node.on_new_line).count();
+        }
+        let bounds = [&[0], &starts[..], &[nodes.len()]].concat();
+        for clause in
+            bounds.array_windows().map(|&[from, to]| &nodes[from..to]).filter(|clause| !clause.is_empty())
+        {
+            self.line(indent);
+            let comments = clause.iter().take_while(|node| node.is_comment()).count();
+            let modifiers = ["select", "where", "having", "qualify", "group", "order", "by", "distinct"];
+            let keywords = (comments..clause.len()).take_while(|&at| is_word(clause, at, &modifiers)).count();
+            let (head, body) = clause.split_at(comments + keywords);
+            self.inline(head, indent);
+            match head.get(comments).map(|first| first.token) {
+                Some(_) if body.first().is_some_and(|first| first.token.is("on")) && body.len() > 2 => {
+                    self.inline(&body[..2], indent);
+                    self.list(&body[2..], indent + 1);
+                }
+                Some(first) if first.is_any(&["where", "having", "qualify"]) => {
+                    self.line(indent + 1);
+                    self.broken_before(body, indent + 1, &["and", "or"]);
+                }
+                Some(_) => self.list(body, indent + 1),
+                None => self.broken_before(body, indent + 1, &["on", "and", "or"]),
+            }
+        }
+    }
+}
+
+/// Whether the node is one of the words, and not part of a name.
+fn is_word(nodes: &[Node], at: usize, words: &[&str]) -> bool {
+    let glued = nodes.get(at + 1).is_some_and(|next| !next.spaced && next.token.is_any(&[".", "@"]));
+    let after_sign = at > 0
+        && (nodes[at - 1].token.is_any(&[".", "@"]) || (nodes[at - 1].token.is("{") && !nodes[at].spaced));
+    nodes[at].token.is_any(words) && !glued && !after_sign
+}
+
+fn starts_clause(nodes: &[Node], at: usize) -> bool {
+    let (before, after) = (&nodes[at - 1].token, nodes.get(at + 1));
+    let is_next = |word| after.is_some_and(|after| after.token.is(word));
+    if nodes[at].token.is("@") {
+        let is_clause = ["where", "group_by", "having", "order_by", "limit", "join"].into_iter().any(is_next);
+        return is_clause
+            && nodes[at].spaced
+            && !before.is_any(&JOINS)
+            && nodes.get(at + 2).is_some_and(|open| open.token.is("("));
+    }
+    let is = |words: &[&str]| is_word(nodes, at, words);
+    is(&["select", "where", "having", "qualify", "limit", "union", "intersect"])
+        || (is(&["from"]) && !before.is("distinct"))
+        || (is(&["group", "order"]) && is_next("by"))
+        || (is(&["except"]) && !before.is("*"))
+        || (is(&JOINS)
+            && !before.is_any(&JOINS)
+            && !before.is("as")
+            && (is(&["join"])
+                || after.is_some_and(|after| after.token.is_any(&JOINS) || after.token.is("@"))))
+}

@@ -1,0 +1,98 @@
+//! The rows of a Python model, from a child process of its own.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, StringArray};
+use arrow::datatypes::{DataType, Field};
+use arrow::error::ArrowError;
+use futures::{StreamExt, TryStreamExt};
+use mesh_proto::rows::to_text;
+use mesh_proto::{CallError, Failure, Upload};
+use mesh_python::{Host, Killer};
+use serde_json::{Value, json};
+use tokio::runtime::Handle;
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+
+use crate::gateway::Gateway;
+
+struct KillOnDrop(Killer);
+
+impl Drop for KillOnDrop {
+    fn drop(&mut self) {
+        self.0.kill();
+    }
+}
+
+/// Batches of text columns. Python waits while one is unread, and is killed when the stream is dropped.
+pub(crate) fn rows(call: &str, gateway: Arc<Gateway>) -> Upload {
+    let call = serde_json::from_str(call).map_err(failure);
+    let start = async move {
+        let call: Value = call?;
+        let host = tokio::task::spawn_blocking(Host::start).await.map_err(failure)?.map_err(failure)?;
+        let guard = KillOnDrop(host.killer());
+        let (sender, receiver) = mpsc::channel(1);
+        let runtime = Handle::current();
+        tokio::task::spawn_blocking(move || {
+            let mut answer = |question: &str, about: Value| match (question, about) {
+                ("rows", columns) => sender
+                    .blocking_send(batch(columns))
+                    .map(|()| Value::Null)
+                    .map_err(|_| "the batch was stopped".into()),
+                (_, sql) => runtime
+                    .block_on(fetch(&gateway, sql.as_str().unwrap_or_default()))
+                    .map_err(|error| error.to_string()),
+            };
+            if let Err(error) = host.without_timeout().call(&call, &mut answer) {
+                // Nobody listens if the step has ended already.
+                drop(sender.blocking_send(Err(failure(error))));
+            }
+        });
+        Ok::<_, ArrowError>(ReceiverStream::new(receiver).inspect(move |_| {
+            let _held = &guard;
+        }))
+    };
+    futures::stream::once(start).try_flatten().boxed()
+}
+
+fn failure(error: impl std::error::Error + Send + Sync + 'static) -> ArrowError {
+    ArrowError::ExternalError(Box::new(error))
+}
+
+fn batch(columns: Value) -> Result<RecordBatch, ArrowError> {
+    let array = |cells: &Value| -> ArrayRef {
+        Arc::new(cells.as_array().into_iter().flatten().map(Value::as_str).collect::<StringArray>())
+    };
+    let columns = columns.as_array().into_iter().flatten().enumerate();
+    RecordBatch::try_from_iter(columns.map(|(position, cells)| (position.to_string(), array(cells))))
+}
+
+/// It runs beside the step, on another connection, and so sees only committed rows.
+async fn fetch(gateway: &Arc<Gateway>, sql: &str) -> Result<Value, CallError> {
+    let mut batches = gateway.clone().fetch(sql).await?;
+    let (mut columns, mut rows) = (Vec::new(), Vec::new());
+    while let Some(batch) = batches.try_next().await? {
+        columns = batch
+            .schema()
+            .fields()
+            .iter()
+            .map(|field| json!({"name": field.name(), "data_type": sql_type(field)}))
+            .collect();
+        rows.extend(to_text(&batch).map_err(Failure::from)?.into_iter().map(Value::from));
+    }
+    Ok(Value::from_iter([("columns", columns), ("rows", rows)]))
+}
+
+/// Close enough for Python to tell how to read the text.
+fn sql_type(field: &Field) -> &str {
+    match field.data_type() {
+        _ if let Some(named) = field.metadata().get("sql_type") => named,
+        data_type if data_type.is_integer() => "bigint",
+        data_type if data_type.is_numeric() => "double",
+        DataType::Boolean => "boolean",
+        DataType::Date32 | DataType::Date64 => "date",
+        DataType::Timestamp(_, None) => "timestamp",
+        DataType::Timestamp(_, Some(_)) => "timestamptz",
+        _ => "text",
+    }
+}
