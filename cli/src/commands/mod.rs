@@ -7,11 +7,15 @@ mod cancel;
 mod check_intervals;
 mod completions;
 mod dag;
+mod create_external_models;
+mod create_test;
 mod diff;
 mod environments;
 mod evaluate;
 mod fetchdf;
+mod format;
 mod info;
+mod init;
 mod invalidate;
 mod janitor;
 mod jobs;
@@ -30,6 +34,7 @@ mod state;
 mod status;
 mod table_diff;
 mod ui;
+mod test;
 mod worker;
 mod workers;
 
@@ -60,6 +65,8 @@ macro_rules! commands {
 }
 
 commands! {
+    /// Start a project
+    Init => init,
     /// Show what the files change in an environment, and apply it
     Plan => plan,
     /// Apply the plan that was last shown
@@ -100,6 +107,14 @@ commands! {
     Evaluate => evaluate,
     /// Run audits on what the tables hold
     Audit => audit,
+    /// Run the unit tests
+    Test => test,
+    /// Write a unit test from real rows
+    CreateTest => create_test,
+    /// List the columns of source tables in external_models.yaml
+    CreateExternalModels => create_external_models,
+    /// Lay out the SQL files
+    Format => format,
     /// Compare a model's rows in two environments
     TableDiff => table_diff,
     /// Follow a column to its sources, or to all that is computed from it

@@ -103,6 +103,9 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
     let times = args.dates.parse()?;
     let (mut session, environment) = context.session_in(args.environment.as_deref())?;
     let project = Project::load(&session.config)?;
+    if !args.skip_tests {
+        super::test::run_all(&session.config, &project).await?;
+    }
     let request = args.request(&session, &project, &environment, times)?;
     let conclusion = match args.restate_model.is_empty() {
         true => args.change(&mut session, &project, request).await?,
