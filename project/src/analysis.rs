@@ -134,19 +134,19 @@ impl Model {
                 .map_or(true, |analysis| analysis.stars().iter().any(is_parent))
     }
 
-    /// A warning when one of `columns` is a timestamp that the query cuts off at midnight of its last day.
+    /// The columns that the query compares with the date of a batch's last day.
+    pub fn day_bounded_columns(&self) -> Vec<String> {
+        let Body::Query(Template::Sql { text, .. }) = &self.body else { return Vec::new() };
+        let tokens = syntax::significant(text, self.dialect).unwrap_or_default();
+        let uncast = (1..tokens.len()).filter(|&at| !tokens[at - 1].is("::"));
+        uncast.filter_map(|at| compared_with_last_day(&tokens[at..])?.name(self.dialect)).collect()
+    }
+
+    /// A warning when such a column is a timestamp. Of two `columns` with one name, the first counts.
     pub fn lost_day_warning(&self, columns: &[Column]) -> Option<String> {
-        let Body::Query(Template::Sql { text, .. }) = &self.body else { return None };
-        let tokens = syntax::significant(text, self.dialect).ok()?;
-        let column = (0..tokens.len()).find_map(|at| {
-            let name = compared_with_last_day(&tokens[at..])?.name(self.dialect)?;
-            let is_cast = at > 0 && tokens[at - 1].is("::");
-            let is_timestamp = |column: &&Column| column.data_type.to_lowercase().starts_with("timestamp");
-            columns
-                .iter()
-                .filter(is_timestamp)
-                .find(|column| column.name.eq_ignore_ascii_case(&name) && !is_cast)
-        })?;
+        let named = |name: String| columns.iter().find(|column| column.name.eq_ignore_ascii_case(&name));
+        let mut bounded = self.day_bounded_columns().into_iter().filter_map(named);
+        let column = bounded.find(|column| column.data_type.to_lowercase().starts_with("timestamp"))?;
         Some(format!(
             "{}: `{}` is a timestamp, so comparing it with a date drops each batch's last day after midnight; \
              filter it with BETWEEN @start_dt AND @end_dt",
