@@ -80,7 +80,10 @@ fn storable(data_type: &str, dialect: Dialect, format: Option<Format>) -> String
 /// `value` as a column's type. The cast neither cuts text short nor rounds a time up into the next range.
 pub(crate) fn cast(dialect: Dialect, value: &str, data_type: &str) -> String {
     match dialect {
-        Dialect::Postgres if is_text(data_type) => format!("CAST({value} AS text)"),
+        Dialect::Postgres if is_text(data_type) => match base_type(data_type).as_str() {
+            "char" | "character" => format!("CAST({value} AS bpchar)"),
+            unbounded => format!("CAST({value} AS {unbounded})"),
+        },
         Dialect::Trino if data_type.starts_with("timestamp(3)") => {
             let exact = data_type.replace("(3)", "(9)");
             format!("CAST(date_trunc('millisecond', CAST({value} AS {exact})) AS {data_type})")
