@@ -321,6 +321,18 @@ fn a_killed_plan_is_finished_by_the_next_run_whatever_the_janitor_does() {
 }
 
 #[test]
+fn a_plan_warns_of_a_timestamp_that_is_filtered_by_dates() {
+    let project = project(Engine::DuckDb);
+    assert_eq!(project.json("plan")["warnings"], serde_json::json!([]));
+    project.sql("CREATE VIEW $S_raw.events AS SELECT d + INTERVAL 9 HOUR AS ts FROM $S_raw.source");
+    project.model("events", "kind VIEW", "SELECT ts FROM $S_raw.events");
+    for from in ["$S_raw.events", "$S.events"] {
+        project.model("c", BY_DAY, &format!("SELECT ts::DATE AS d FROM {from} WHERE ts BETWEEN @start_ds AND @end_ds"));
+        project.mesh("plan").says("drops each batch's last day").says("@start_dt");
+    }
+}
+
+#[test]
 fn explain_shows_the_sql_and_runs_none() {
     let project = project(Engine::DuckDb);
     project.model(

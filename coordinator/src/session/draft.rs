@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use mesh_sql::{Column, TableName};
+use mesh_sql::Column;
 use mesh_state::{Attempt, Class, JobId, Ledger, Release, Shape, TableId, Version, ViewMove};
 use mesh_time::Range;
 use serde::Serialize;
@@ -14,9 +14,6 @@ use crate::plan::Plan;
 use crate::report::Span;
 use crate::scene::{Parent, Scene};
 use crate::scripts::{Setting, SqlScripts};
-
-/// Each costs a round trip to the engine, and a plan of thousands of models must stay quick.
-const MAX_CHECKED_FOR_LOST_DAYS: usize = 50;
 
 pub(super) struct Draft {
     pub ledger: Ledger,
@@ -114,6 +111,9 @@ impl Session {
             else {
                 continue;
             };
+            if version.table.is_some_and(|table| draft.described.contains_key(&table)) {
+                continue;
+            }
             let mut scene = self.draft_scene(draft, &version, Range::ALL).await?;
             for (name, parent) in &mut scene.parents {
                 if let Some(columns) = draft
@@ -135,32 +135,6 @@ impl Session {
             draft.described.extend(version.table.map(|table| (table, shape)));
         }
         Ok(())
-    }
-
-    /// Warns of changed models that filter a timestamp by dates. One that cannot be described yet gets none.
-    pub(super) async fn warn_of_lost_days(&self, draft: &mut Draft, plan: &mut Plan) {
-        let changed = plan.changes.iter().filter_map(|change| change.new.clone());
-        let suspects = changed.filter(|model| !model.day_bounded_columns().is_empty());
-        let suspects: Vec<_> = suspects.take(MAX_CHECKED_FOR_LOST_DAYS).collect();
-        _ = self.describe_draft(draft, plan, suspects.iter().map(|model| model.key()).collect()).await;
-        for model in suspects {
-            let mut columns = Vec::new();
-            for name in model.parents.iter().chain([&model.key()]) {
-                let source = TableName::from_parts(name.split('.').map(str::to_owned).collect());
-                let engine = self.config.warehouse(model.gateway.as_deref().unwrap_or(self.config.gateway()));
-                match (draft.columns(name), source, engine) {
-                    (Some(known), ..) => columns.extend_from_slice(known),
-                    (None, Some(source), Ok(engine)) if *name != model.key() => {
-                        let query = format!("SELECT * FROM {}", source.sql(engine.dialect));
-                        columns.extend(
-                            self.describe(model.gateway.as_deref(), &query).await.unwrap_or_default(),
-                        );
-                    }
-                    _ => {}
-                }
-            }
-            plan.warnings.extend(model.lost_day_warning(&columns));
-        }
     }
 
     /// The statements that applying a plan would send, with only reads sent.

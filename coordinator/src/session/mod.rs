@@ -5,6 +5,7 @@ mod draft;
 mod hooks;
 mod inspect;
 mod janitor;
+mod lost_days;
 mod operate;
 mod planning;
 mod run;

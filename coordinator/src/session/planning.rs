@@ -190,7 +190,7 @@ impl Session {
                 }
             }
         }
-        self.warn_of_lost_days(&mut draft, plan).await;
+        plan.warnings.extend(self.lost_day_warnings(&mut draft, plan).await);
         let mut outline = Outline::of(&draft.ledger, draft.job, self.slots());
         outline.is_empty &= self.ledger().environment(&plan.request.environment).is_some_and(|environment| {
             let (now, next) = (&environment.release, &draft.release);

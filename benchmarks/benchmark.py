@@ -1,0 +1,41 @@
+"""Runs workloads one after another, and prints their figures as rows of a Markdown table."""
+
+from __future__ import annotations
+
+import argparse
+
+import compared
+import scale
+
+
+def compare(name: str, alone: bool) -> None:
+    ours = list(compared.WORKLOADS[name]("mesh"))
+    if alone:
+        for title, measured, _ in ours:
+            print(f"| {title} | {measured.seconds:.3f} s, {measured.megabytes:.0f} MB |", flush=True)
+        return
+    for (title, mesh, rows), (_, other, their_rows) in zip(ours, compared.WORKLOADS[name]("sqlmesh"), strict=True):
+        if rows != their_rows:
+            raise SystemExit(f"{title}: mesh left {rows}, and SQLMesh {their_rows}")
+        times = f"{other.seconds:.1f} s, {other.megabytes:.0f} MB | {mesh.seconds:.3g} s, {mesh.megabytes:.0f} MB"
+        print(f"| {title} | {times} | {other.seconds / mesh.seconds:.1f}x |", flush=True)
+
+
+def main() -> None:
+    names = [*compared.WORKLOADS, *scale.WORKLOADS]
+    parser = argparse.ArgumentParser(prog="scripts/benchmark", description=__doc__)
+    parser.add_argument("workloads", nargs="*", help=f"some of: {', '.join(names)}")
+    parser.add_argument("--mesh-only", action="store_true", help="leave SQLMesh out")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.workloads) - set(names):
+        parser.error(f"no such workload: {', '.join(unknown)}")
+    for name in arguments.workloads or names:
+        if name in compared.WORKLOADS:
+            compare(name, arguments.mesh_only)
+        else:
+            for title, figure in scale.WORKLOADS[name]():
+                print(f"| {title} | {figure} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

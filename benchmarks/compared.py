@@ -1,0 +1,99 @@
+"""Workloads that both tools run. Each yields its measurements, with the rows that they left."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Callable, Iterator
+
+from harness import Measured, Project, project
+
+Results = Iterator[tuple[str, Measured, list[str]]]
+
+IN_RANGE = "WHERE d BETWEEN @start_date AND @end_date"
+AUDITS = "not_null(columns := (id)), unique_values(columns := (id))"
+
+
+def by_day(start: str, more: str = "") -> str:
+    return f"kind INCREMENTAL_BY_TIME_RANGE (time_column d, batch_size 1{more}), start '{start}'"
+
+
+def checksum(own: Project, *models: str) -> list[str]:
+    return [row for model in models for row in own.sql(f"SELECT count(*), count(DISTINCT d), sum(id), sum(v) FROM $S.{model}")]
+
+
+def source(own: Project, start: str, days: int, rows_a_day: int) -> None:
+    own.sql("CREATE SCHEMA raw")
+    own.sql(
+        f"CREATE TABLE raw.events AS SELECT n::INT AS id, DATE '{start}' + (n % {days})::INT AS d, (n % 97)::INT AS v "
+        f"FROM generate_series(0, {days * rows_a_day - 1}) AS numbers(n) ORDER BY d"
+    )
+    if own.engine == "postgres":
+        own.sql("CREATE INDEX ON raw.events (d)")
+        own.sql("ANALYZE raw.events")
+
+
+def trino(tool: str) -> Results:
+    with project(tool, "trino", 4) as own, own.grpc_workers(2):
+        properties = f"{by_day('1995-01-01')}, audits ({AUDITS})"
+        orders = "SELECT orderkey AS id, orderdate AS d, custkey AS v FROM tpch.tiny.orders"
+        own.model("orders", properties, f"{orders} WHERE orderdate BETWEEN @start_date AND @end_date")
+        own.model("doubled", properties, f"SELECT id, d, v * 2 AS v FROM $S.orders {IN_RANGE}")
+        now = ["--execution-time", "1995-01-25"]
+        yield "Trino Iceberg: first backfill, 48 batches", own.plan(*now), checksum(own, "orders", "doubled")
+        restated = own.plan("--restate-model", "$S.orders", "--start", "1995-01-01", "--end", "1995-01-24", *now)
+        yield "Trino Iceberg: the same, restated", restated, checksum(own, "orders", "doubled")
+
+
+def postgres(tool: str) -> Results:
+    with project(tool, "postgres", 4) as own, own.grpc_workers(2):
+        source(own, "2023-01-01", 365, 20)
+        models = [f"m{n}" for n in range(8)]
+        for n, name in enumerate(models):
+            own.model(name, by_day("2023-01-01"), f"SELECT id, d, v + {n} AS v FROM raw.events {IN_RANGE}")
+        yield "Postgres: 8 models x 365 batches", own.plan("--execution-time", "2024-01-01"), checksum(own, *models)
+
+
+def duckdb(tool: str) -> Results:
+    with project(tool, "duckdb", 1) as own:
+        source(own, "2015-01-01", 3287, 20)
+        audits = f"audits ({AUDITS}, accepted_range(column := v, min_v := 0))"
+        own.model("m", f"{by_day('2015-01-01')}, {audits}", f"SELECT id, d, v FROM raw.events {IN_RANGE}")
+        yield "DuckDB: 3,287 batches, 3 audits each", own.plan("--execution-time", "2024-01-01"), checksum(own, "m")
+
+
+def chain(tool: str) -> Results:
+    with project(tool, "postgres", 16) as own, own.grpc_workers(2):
+        source(own, "2023-01-01", 31, 20)
+        for n in range(5):
+            seconds = f"CASE WHEN (EXTRACT(DAY FROM @start_date)::INT + {3 * n}) % 8 = 0 THEN 1.2 ELSE 0.2 END"
+            parent = f"$S.m{n - 1}" if n else "raw.events"
+            query = f"SELECT id, d, v + 1 AS v FROM {parent} {IN_RANGE} AND (SELECT pg_sleep({seconds})::TEXT) = ''"
+            own.model(f"m{n}", by_day("2023-01-01", ", batch_concurrency 3"), query)
+        yield "A chain of 5 models x 31 slow batches", own.plan("--execution-time", "2023-02-01"), checksum(own, "m4")
+
+
+def write_models(own: Project, count: int) -> None:
+    """Layers of fifty models. Each joins two of the layer before, and computes twelve columns."""
+    computed = ", ".join(f"(l.v * {n + 1} + r.v) % 1000 AS c{n}" for n in range(11))
+    for n in range(count):
+        left, right = (f"$S.m{n - 50}", f"$S.m{n // 50 * 50 - 50 + (n + 7) % 50}") if n >= 50 else ("raw.events",) * 2
+        query = f"SELECT l.id, l.d, (l.v + r.v) % 1000 AS v, {computed}\nFROM {left} AS l JOIN {right} AS r ON l.id = r.id AND l.d = r.d"
+        properties = "kind INCREMENTAL_BY_TIME_RANGE (time_column d), start '2023-01-01'"
+        own.model(f"m{n}", properties, f"{query}\nWHERE l.d BETWEEN @start_date AND @end_date")
+
+
+def models(tool: str) -> Results:
+    with project(tool, "postgres", 4) as own:
+        source(own, "2023-01-01", 2, 5)
+        write_models(own, 1000)
+        now = ["--execution-time", "2023-01-03"]
+        yield "1,000 models: first deploy", own.plan(*now), checksum(own, "m0", "m500", "m999")
+        file = "models/m900.sql"
+        own.write(file, (own.folder / file).read_text().replace("(l.v + r.v)", "(l.v + r.v + 1)"))
+        shutil.rmtree(own.folder / ".cache", ignore_errors=True)
+        edited = own.plan("dev", *now)
+        yield "1,000 models: cold `plan dev` after one edit", edited, own.sql("SELECT count(*), sum(v) FROM $S__dev.m950")
+        yield "1,000 models: `run` with nothing due", own.run("run", *now), checksum(own, "m999")
+
+
+WORKLOADS: dict[str, Callable[[str], Results]] = {"trino": trino, "postgres": postgres, "duckdb": duckdb, "chain": chain, "models": models}
