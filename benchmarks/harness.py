@@ -31,16 +31,17 @@ class Measured:
 
 def measure(command: list[str], folder: Path) -> Measured:
     """The wall time and peak memory of a command, which must succeed."""
-    with tempfile.NamedTemporaryFile("r") as peak, tempfile.TemporaryFile("w+") as log:
-        timed = ["time", "--format=%M", f"--output={peak.name}", *command]
+    with tempfile.TemporaryFile("w+") as log:
         started = time.perf_counter()
-        code = subprocess.call(timed, cwd=folder, env=ENVIRONMENT, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+        process = subprocess.Popen(command, cwd=folder, env=ENVIRONMENT, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+        _, status, usage = os.wait4(process.pid, 0)
+        code = process.returncode = os.waitstatus_to_exitcode(status)
         seconds = time.perf_counter() - started
         log.seek(0)
         output = log.read()
         if code != 0:
             raise SystemExit(f"{' '.join(command)} exited with {code}:\n{output[-3000:]}")
-        return Measured(seconds, int(peak.read()) / 1024, output)
+        return Measured(seconds, usage.ru_maxrss / 1024, output)
 
 
 def postgres(database: str) -> dict[str, Any]:

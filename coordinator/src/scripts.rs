@@ -175,6 +175,31 @@ impl SqlScripts {
         Ok(Journal { staging: script.staging, deferred, ..Journal::of(script.steps) })
     }
 
+    /// The steps that replace a table's rows with those of its rebuild, which have passed their audits.
+    async fn swap(scene: Scene, shape: Arc<Shape>, attempt: &mesh_state::Attempt) -> Result<Journal> {
+        let rebuild = attempt.rebuild.as_ref().map(|rebuild| rebuild.sql(scene.warehouse.dialect));
+        let source = mesh_project::Source::Query(format!("SELECT * FROM {}", rebuild.unwrap_or_default()));
+        let rendered = Rendered {
+            kind: Kind::Full,
+            source,
+            pre: Vec::new(),
+            post: Vec::new(),
+            ..scene.clone().with(Scene::render).await?
+        };
+        let batch = mesh_steps::Batch {
+            attempt: &attempt.token,
+            range: scene.range,
+            execution_time: scene.execution_time,
+            rendered: &rendered,
+            visible: true,
+            untouched: false,
+            reset: true,
+            audits: &|_| Ok(Vec::new()),
+        };
+        let script = mesh_steps::write(&scene.target(&shape.columns), &batch)?;
+        Ok(Journal { staging: script.staging, ..Journal::of(script.steps) })
+    }
+
     /// The steps that would audit and publish a written batch with no others.
     pub fn finish_alone(scene: &Scene, shape: &Shape, deferred: Option<&Value>) -> Result<Vec<Step>> {
         let Some(written) = deferred.map(|deferred| parse_deferred(&[deferred])).transpose()? else {
@@ -206,10 +231,7 @@ impl SqlScripts {
             }
         };
         let lease_unit = mesh_steps::lease_unit(model, &scene.warehouse, &columns);
-        Ok(Journal {
-            shape: Some(Shape { key: key.into(), columns, lease_unit, shaped_at: 0 }),
-            ..Journal::of(steps)
-        })
+        Ok(Journal { shape: Some(Shape { key: key.into(), columns, lease_unit }), ..Journal::of(steps) })
     }
 
     /// The steps that move views, with each model's virtual statements.
@@ -334,9 +356,21 @@ impl Scripts for SqlScripts {
                     task.dirty.iter().map(|range| mesh_steps::clear(&scene.target(&shape.columns), *range));
                 Ok(Journal::of(steps.collect::<Result<Vec<_>, _>>()?.concat()))
             }
+            Work::Swap => Self::swap(scene, shape_of(task)?, &task.attempt).await,
             _ => {
                 let untouched = task.attempt.first && created_here().contains(&task.table);
-                Self::load(scene, shape_of(task)?, &task.attempt, untouched, task.batch.reset).await
+                let (shape, rebuild) = (shape_of(task)?, task.attempt.rebuild.clone());
+                let scene = Scene { this: rebuild.clone().unwrap_or(scene.this), ..scene };
+                let mut entries = Vec::new();
+                if rebuild.is_some() && task.batch.reset {
+                    let rendered =
+                        Scene { stage: Stage::Creating, ..scene.clone() }.with(Scene::render).await?;
+                    entries = Self::shape(&scene, &rendered, shape.columns.clone(), "", None)?.entries;
+                }
+                let mut journal =
+                    Self::load(scene, shape, &task.attempt, untouched, task.batch.reset).await?;
+                journal.entries.splice(..0, entries);
+                Ok(journal)
             }
         }
     }

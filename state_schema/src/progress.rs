@@ -25,6 +25,9 @@ pub struct Progress {
     /// The next batch replaces all rows, as this job asked.
     #[serde(skip_serializing_if = "is_default")]
     pub reset: Option<JobId>,
+    /// A reset that takes several batches goes into this table, so that readers keep the old rows.
+    #[serde(skip_serializing_if = "is_default")]
+    pub rebuild: Option<TableName>,
     /// The state came from a backup, so rows may be ahead of `done`. An operator settles it.
     #[serde(skip_serializing_if = "is_default")]
     pub restored: bool,
@@ -68,6 +71,8 @@ pub enum Work {
     Shape,
     /// Remove rows that unfinished attempts left.
     Clear,
+    /// Replace the table's rows with those of its finished rebuild.
+    Swap,
     /// Point an environment's views at its tables.
     Views,
 }
@@ -134,9 +139,15 @@ pub struct Attempt {
     /// The table had rows from an earlier batch.
     #[serde(default, skip_serializing_if = "is_default")]
     pub incremental: bool,
+    /// The table's rebuild, which a load writes to and a swap reads.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub rebuild: Option<TableName>,
     /// It is auditing and publishing written batches, its own among them.
     #[serde(default, skip_serializing_if = "is_default")]
     pub finishing: bool,
+    /// It has been suspended or held before, so stopping it again would only put it off.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub resumed: bool,
     /// The journal's step to go on from.
     #[serde(default, skip_serializing_if = "is_default")]
     pub position: usize,
@@ -239,6 +250,13 @@ impl Progress {
             .flat_map(|debt| debt.owed.iter())
             .chain(self.loads().map(|batch| batch.range))
             .collect()
+    }
+
+    /// Its rebuild has got as far as the table had.
+    pub fn needs_swap(&self) -> bool {
+        self.rebuild.is_some()
+            && self.reset.is_none()
+            && self.done.hull().map(|done| done.end) >= self.loaded.hull().map(|all| all.end)
     }
 
     pub fn loads(&self) -> impl Iterator<Item = &Batch> {

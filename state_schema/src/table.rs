@@ -1,5 +1,5 @@
 use mesh_sql::{Column, TableName};
-use mesh_time::{Millis, RangeSet, Unit, Window};
+use mesh_time::{RangeSet, Unit, Window};
 use serde::{Deserialize, Serialize};
 
 use crate::TableId;
@@ -40,7 +40,6 @@ pub struct Shape {
     pub columns: Vec<Column>,
     /// A write replaces whole units of this; `None` is the whole table.
     pub lease_unit: Option<Unit>,
-    pub shaped_at: Millis,
 }
 
 /// One parent of a table, looking through VIEW and EMBEDDED models.

@@ -16,6 +16,9 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
     let mut session = context.session()?;
     let selection = args.subject.selection(&mut session).await?;
     let (cancelled, followers) = session.cancel(&selection).await?;
+    if let Err(error) = session.await_stop(cancelled[0]).await {
+        session.warn(&format!("its statements may still run, until the next run stops them: {error}"));
+    }
     if args.subject.json {
         return Ok(print_json(&json!({ "cancelled": cancelled, "followers": followers })));
     }

@@ -327,7 +327,11 @@ fn a_plan_warns_of_a_timestamp_that_is_filtered_by_dates() {
     project.sql("CREATE VIEW $S_raw.events AS SELECT d + INTERVAL 9 HOUR AS ts FROM $S_raw.source");
     project.model("events", "kind VIEW", "SELECT ts FROM $S_raw.events");
     for from in ["$S_raw.events", "$S.events"] {
-        project.model("c", BY_DAY, &format!("SELECT ts::DATE AS d FROM {from} WHERE ts BETWEEN @start_ds AND @end_ds"));
+        project.model(
+            "c",
+            BY_DAY,
+            &format!("SELECT ts::DATE AS d FROM {from} WHERE ts BETWEEN @start_ds AND @end_ds"),
+        );
         project.mesh("plan").says("drops each batch's last day").says("@start_dt");
     }
 }

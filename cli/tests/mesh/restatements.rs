@@ -1,7 +1,7 @@
 //! Restatements, and intervals that were missed.
 
 use crate::daily::{BY_DAY, IN_RANGE, deployed, project};
-use crate::harness::Engine;
+use crate::harness::{Engine, Project};
 
 #[test]
 fn a_failed_restatement_keeps_the_old_rows_and_stays_owed() {
@@ -30,6 +30,28 @@ fn on_iceberg_a_failed_lookback_or_restatement_keeps_the_old_rows() {
     project.try_mesh("run --execution-time 2025-03-04").exited(1);
     project.try_mesh("run --model $S.a --start 2025-03-01 --end 2025-03-01").exited(1);
     assert_eq!(project.values("$S.a"), "1,1,1");
+}
+
+#[test]
+fn a_table_that_is_rebuilt_in_several_batches_shows_its_old_rows_until_the_last() {
+    for engine in [Engine::DuckDb, Engine::Postgres, Engine::Iceberg, Engine::Spark] {
+        let project = Project::new(engine);
+        let source = |rows: &str| {
+            project.sql("DROP VIEW IF EXISTS $S_raw.source");
+            project.sql(&format!("CREATE VIEW $S_raw.source AS SELECT CAST(d AS DATE) AS d, k, v FROM (VALUES {rows}) AS t(d, k, v)"));
+        };
+        project.sql("CREATE SCHEMA $S_raw");
+        source("('2025-03-01', 1, '1'), ('2025-03-01', 9, '1'), ('2025-03-02', 2, '1')");
+        let kind = "kind INCREMENTAL_BY_UNIQUE_KEY (unique_key k, batch_size 1), start '2025-03-01'";
+        project.model("a", kind, &format!("SELECT d, k, v::INT AS v FROM $S_raw.source {IN_RANGE}"));
+        project.plan("2025-03-03");
+        source("('2025-03-01', 1, '2'), ('2025-03-02', 2, 'n/a')");
+        project.try_mesh("run --model $S.a").exited(1);
+        assert_eq!(project.values("$S.a"), "1,1,1", "{engine:?}");
+        source("('2025-03-01', 1, '3'), ('2025-03-02', 2, '3')");
+        project.mesh("retry");
+        assert_eq!(project.values("$S.a"), "2,3", "{engine:?}");
+    }
 }
 
 #[test]

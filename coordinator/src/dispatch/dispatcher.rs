@@ -251,7 +251,7 @@ impl Shift {
         if let (Some(_), Mission::Job { job, .. }) = (&lost_plan, &course.mission) {
             ledger.abandon_plan(*job);
         }
-        let has_work = !course.jobs.is_empty();
+        let has_work = !course.jobs.is_empty() || course.strays;
         let due = self.renewed.is_none_or(|at| at.elapsed() >= settings.lease_ttl / 3);
         let renewed = has_work && (due || evicted || course.jobs != self.course.jobs);
         if renewed {
@@ -293,6 +293,7 @@ impl Shift {
         ledger.finish_jobs(&course.jobs);
         let outlook =
             (attempts(ledger) == 0).then(|| match ledger.outlook(&course.scope.graph, &course.jobs) {
+                _ if course.strays => Outlook::Working,
                 Outlook::Done if course.is_pending(ledger) => Outlook::Working,
                 outlook => outlook,
             });
@@ -309,12 +310,7 @@ impl Shift {
             });
             match owned {
                 None => running.task.abort(),
-                Some(batch)
-                    if batch.jobs.is_empty()
-                        && batch.running().is_some_and(|a| a.position == 0 && !a.finishing) =>
-                {
-                    running.stop.cancel()
-                }
+                Some(batch) if is_cancelled(batch) => running.stop.cancel(),
                 Some(_) => {}
             }
             owned.is_some()
@@ -332,6 +328,9 @@ impl Shift {
                 0
             });
             let stop = stop.now.child_token();
+            if is_cancelled(batch) {
+                stop.cancel();
+            }
             let driver = Driver {
                 shared: self.shared.clone(),
                 task: task(ledger, &self.course.scope, table, batch, attempt),
@@ -374,6 +373,11 @@ impl Shift {
                 .send(Message::Swept { table: if result.is_ok() { table } else { 0 }, dropped: names });
         });
     }
+}
+
+/// Its jobs have ended, and it has not gone so far that it must be seen through.
+fn is_cancelled(batch: &Batch) -> bool {
+    batch.jobs.is_empty() && batch.running().is_some_and(|attempt| !attempt.resumed && !attempt.finishing)
 }
 
 /// Writes one message into the ledger, and says whether it was its sender's to write.

@@ -22,6 +22,8 @@ pub(super) struct Course {
     pub scope: Arc<Scope>,
     /// The jobs that it works on and waits for.
     pub jobs: BTreeSet<JobId>,
+    /// It also waits for the batches of cancelled jobs. Their ranges are missing once they stop.
+    pub strays: bool,
     /// What the scope was built from: the generations of its release and of prod, and whether the
     /// release was still a plan.
     built_from: Option<(u64, u64, bool)>,
@@ -29,7 +31,7 @@ pub(super) struct Course {
 
 impl Course {
     pub fn new(mission: Mission) -> Self {
-        Self { mission, scope: Arc::default(), jobs: BTreeSet::new(), built_from: None }
+        Self { mission, scope: Arc::default(), jobs: BTreeSet::new(), strays: false, built_from: None }
     }
 
     /// Its plan has not been promoted yet.
@@ -49,6 +51,10 @@ impl Course {
                     self.built_from = None;
                 }
             }
+        }
+        let had_strays = std::mem::replace(&mut self.strays, ledger.has_strays(&self.scope.graph));
+        if had_strays && !self.strays {
+            self.built_from = None;
         }
         let (environment, release) = match &self.mission {
             Mission::Run { environment, .. } => {
@@ -72,6 +78,7 @@ impl Course {
             }
             (self.scope, self.built_from) = (Arc::new(Scope { graph, ledger: ledger.clone() }), basis);
         }
+        self.strays = ledger.has_strays(&self.scope.graph);
         self.adopt(ledger);
         Ok(())
     }

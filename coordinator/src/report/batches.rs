@@ -112,6 +112,7 @@ pub fn describe_work(work: Work, range: Option<Span>) -> String {
         (Work::Load, None) => "all rows".into(),
         (Work::Shape, _) => "its table".into(),
         (Work::Clear, _) => "leftover rows".into(),
+        (Work::Swap, _) => "its rebuilt rows".into(),
         (Work::Views, _) => "its views".into(),
     }
 }

@@ -38,8 +38,9 @@ impl Session {
         let in_scope = ledger.batches().filter(|(table, batch)| {
             batch.fault().is_some() && (graph.nodes.contains_key(table) || Some(*table) == views)
         });
-        let (own, others): (Vec<_>, Vec<_>) =
-            in_scope.partition(|(_, batch)| batch.jobs.iter().any(|job| summary.jobs.contains(job)));
+        let (own, others): (Vec<_>, Vec<_>) = in_scope.partition(|(_, batch)| {
+            batch.jobs.is_empty() || batch.jobs.iter().any(|job| summary.jobs.contains(job))
+        });
         // Another job's failure counts where it is what holds this one up.
         let failed = if own.is_empty() && summary.outlook == Outlook::Stuck { others } else { own };
         let failed: Vec<_> = failed

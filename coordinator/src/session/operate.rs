@@ -126,8 +126,13 @@ impl Session {
         Ok(self.state().transact(|ledger| ledger.set_paused(selection, true, &by)).await?)
     }
 
-    /// Ends jobs, and returns them with those that carry what their children still owe. Their
-    /// coordinators stop their statements. If one is dead, the next one settles them.
+    /// Waits until the statements of a cancelled job have been stopped, and stops them itself if
+    /// their coordinator is dead.
+    pub async fn await_stop(&mut self, job: JobId) -> Result<()> {
+        self.work(Mission::Job { job, tables: None }).await.map(drop)
+    }
+
+    /// Ends jobs, and returns them with those that carry what their children still owe.
     pub async fn cancel(&mut self, selection: &Selection) -> Result<(Vec<JobId>, Vec<JobId>)> {
         let by = self.by.clone();
         let cancel = |ledger: &mut mesh_state::Ledger| {

@@ -206,10 +206,7 @@ impl Session {
             let lease_unit = mesh_steps::lease_unit(model, &warehouse, &columns);
             tables.insert(
                 name.clone(),
-                Adopted {
-                    shape: Shape { key: version.shape.clone(), columns, lease_unit, shaped_at: 0 },
-                    done,
-                },
+                Adopted { shape: Shape { key: version.shape.clone(), columns, lease_unit }, done },
             );
             let (gateway, inherited) = (model.gateway.clone(), RangeSet::new());
             proposed.table = TableChoice::New(Table {

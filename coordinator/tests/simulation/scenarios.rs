@@ -153,6 +153,24 @@ fn a_running_statement_is_adopted_when_its_coordinator_dies() {
 }
 
 #[test]
+fn the_statement_of_a_cancelled_job_is_stopped_when_its_coordinator_is_dead() {
+    on_paused_clock(async {
+        let cluster = deployed(vec![Model::daily(FIRST_DAY, 1, &[])], 1).await;
+        cluster.world().statement_millis = 600_000..600_001;
+        let job = cluster.restate(0, FIRST_DAY..FIRST_DAY + 1, options(day(1))).await.unwrap();
+        assert!(tokio::time::timeout(Duration::from_secs(5), cluster.finish(job)).await.is_err());
+        cluster.decide(|ledger| ledger.cancel(job, "")).await.unwrap();
+        cluster.world().statement_millis = 1..2;
+        tokio::time::timeout(Duration::from_secs(60), cluster.run(PROD, day(1))).await.unwrap();
+        let ledger = cluster.world().ledger().clone();
+        assert!(ledger.busy().next().is_none() && cluster.world().warehouse.running.is_empty());
+        assert!(
+            ledger.progress(*ledger.tables.iter().next().unwrap().0).done.covers(Range::new(day(0), day(1)))
+        );
+    });
+}
+
+#[test]
 fn restating_one_day_a_thousand_times_grows_no_interval_state() {
     on_paused_clock(async {
         let cluster = deployed(vec![Model::daily(FIRST_DAY, 1, &[])], 5).await;

@@ -48,8 +48,9 @@ impl FakeScripts {
         let parents = model.parents.iter().map(|(at, back)| (parent(*at), *back)).collect();
         let query =
             Query { class: model.schedule.class, logic: edits(&node.version.definition).0, range, parents };
-        let (table, leased) =
-            (table_name(task, task.table), |operations| step(operations, Some((task.table, vec![range]))));
+        let table =
+            task.attempt.rebuild.as_ref().map_or_else(|| table_name(task, task.table), ToString::to_string);
+        let leased = |operations| step(operations, Some((task.table, vec![range])));
         let (insert, delete) = (Operation::Insert(table.clone(), query.clone()), |range| {
             Operation::Delete(table.clone(), range)
         });
@@ -77,7 +78,12 @@ impl FakeScripts {
             }
             Class::Sequential => {
                 let append = leased(
-                    task.batch.reset.then(|| delete(Range::ALL)).into_iter().chain([insert]).collect(),
+                    task.batch
+                        .reset
+                        .then(|| Operation::Reset(table.clone()))
+                        .into_iter()
+                        .chain([insert])
+                        .collect(),
                 );
                 // The step after it makes a retry go on from the middle.
                 Journal::of(vec![
@@ -85,7 +91,7 @@ impl FakeScripts {
                     leased(vec![Operation::Create(table.clone())]),
                 ])
             }
-            _ => Journal::of(vec![leased(vec![delete(Range::ALL), insert])]),
+            _ => Journal::of(vec![leased(vec![Operation::Reset(table.clone()), insert])]),
         }
     }
 }
@@ -103,6 +109,14 @@ impl Scripts for FakeScripts {
                     shape: Some(shape),
                     ..Journal::of(vec![chore(Operation::Create(table_name(task, task.table)))])
                 }
+            }
+            Work::Swap => {
+                let (from, into) =
+                    (task.attempt.rebuild.as_ref().unwrap().to_string(), table_name(task, task.table));
+                Journal::of(vec![step(
+                    vec![Operation::Reset(into.clone()), Operation::Copy { from, into }],
+                    Some((task.table, Vec::new())),
+                )])
             }
             Work::Clear => Journal::of(
                 task.dirty

@@ -21,6 +21,8 @@ pub struct Query {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Operation {
     Create(String),
+    /// Creates the table, or empties it.
+    Reset(String),
     Drop(String),
     Delete(String, Range),
     Insert(String, Query),
@@ -118,6 +120,7 @@ impl Warehouse {
             let mut names = Vec::new();
             match operation {
                 Operation::Create(name) => _ = tables.entry(name.clone()).or_default(),
+                Operation::Reset(name) => _ = tables.insert(name.clone(), Rows::new()),
                 Operation::Drop(name) => _ = tables.remove(name),
                 Operation::Delete(name, range) => {
                     names.push(name);
@@ -130,7 +133,7 @@ impl Warehouse {
                             .iter()
                             .map(|(parent, _)| parent)
                             .chain([name])
-                            .filter(|name| name.starts_with("physical")),
+                            .filter(|name| name.starts_with("physical.m") && !name.contains("rebuild")),
                     );
                     tables.entry(name.clone()).or_default().extend(input);
                 }
@@ -185,19 +188,14 @@ impl Warehouse {
         );
     }
 
-    /// What any view shows has no bad row and no doubled one, and loses no day unless it is reset.
+    /// What any view shows has no bad row and no doubled one, and loses no day.
     fn check_readers(&mut self, next: &BTreeMap<String, Rows>, statement: &Statement) {
-        let resets = statement
-            .operations
-            .iter()
-            .any(|operation| matches!(operation, Operation::Delete(_, Range::ALL)));
         for table in self.views.values().cloned().collect::<Vec<_>>() {
             let Some(rows) = next.get(&table) else {
                 return self.require(false, "a table that a view shows was dropped", statement);
             };
             let days: std::collections::BTreeSet<i64> = rows.iter().map(|(day, _)| *day).collect();
-            let whole =
-                resets || self.tables.get(&table).into_iter().flatten().all(|(day, _)| days.contains(day));
+            let whole = self.tables.get(&table).into_iter().flatten().all(|(day, _)| days.contains(day));
             self.require(days.len() == rows.len(), "a reader sees a doubled row", statement);
             self.require(
                 rows.iter().all(|(_, value)| *value != BAD),

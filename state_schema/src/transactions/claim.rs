@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use mesh_sql::TableName;
 use mesh_time::{Millis, Range, RangeSet, SECOND};
 
 use super::gate::Gate;
@@ -195,6 +196,13 @@ impl Ledger {
         if overdue || written().count() >= GROUP {
             self.claim_group(claimer, slots, table);
         }
+        let progress = self.progress(table);
+        if progress.reset.is_some() {
+            // Another environment's job may have asked for the reset. Whoever runs it owes all history.
+            let history =
+                progress.loaded.minus(&progress.debt(job).map(|debt| debt.owed.clone()).unwrap_or_default());
+            self.add_debt(job, table, &history);
+        }
         let gate = self.gate(job, node);
         while self.has_slot(claimer, slots, job, table) {
             let Some(next) = self.next(job, table, node, &gate, self.now) else { break };
@@ -233,11 +241,7 @@ impl Ledger {
             batch.jobs.contains(&job)
                 && matches!(batch.state, BatchState::Queued { not_before } if not_before <= now)
         };
-        let chore = if self.needs_shape(table, node) {
-            Some(Work::Shape)
-        } else {
-            progress.debt(job).and_then(|d| d.chore)
-        };
+        let chore = self.chore(table, node).or(progress.debt(job).and_then(|debt| debt.chore));
         if let Some(batch) = progress.batches.iter().find(|batch| batch.work != Work::Load) {
             return (ready(&batch) && leased.is_empty()).then_some(Next::Again(batch.id));
         }
@@ -293,12 +297,21 @@ impl Ledger {
     fn cut_load(&mut self, job: JobId, table: TableId, schedule: &Schedule, range: Range) -> BatchId {
         let lease = self.lease_for(table, schedule, range);
         let id = self.new_batch(job, table, Work::Load, range, lease);
+        let rebuild = TableName {
+            name: format!("mesh__rebuild__{id}_{}", self.salt()),
+            ..self.tables[&table].name.clone()
+        };
+        let visible = self.is_visible(table);
         let progress = self.progress_mut(table);
         let reset = progress.reset.take().is_some();
         let batch = progress.batch_mut(id).expect("just added");
         batch.reset = reset;
         if reset {
             progress.done = RangeSet::new();
+            let partly = progress.loaded.hull().is_some_and(|all| range.end < all.end);
+            progress
+                .litter
+                .extend(std::mem::replace(&mut progress.rebuild, (visible && partly).then_some(rebuild)));
         }
         id
     }
@@ -368,8 +381,10 @@ impl Ledger {
             version,
             direct,
             first: !progress.touched.overlaps(batch.lease),
-            incremental: !batch.reset && !progress.loaded.is_empty(),
+            incremental: !batch.reset && (progress.pace.is_some() || !progress.loaded.is_empty()),
+            rebuild: progress.rebuild.clone(),
             finishing: false,
+            resumed: false,
             position: 0,
             registered: None,
             staging: Vec::new(),
@@ -400,7 +415,8 @@ impl Ledger {
             let job = batch.jobs.first().copied().unwrap_or_default();
             if let Some(attempt) = batch.attempt().filter(|_| self.has_slot(claimer, slots, job, table)) {
                 self.take_slot(slots, job, table);
-                let state = BatchState::Running(Attempt { owner: claimer.me, ..attempt.clone() });
+                let state =
+                    BatchState::Running(Attempt { owner: claimer.me, resumed: true, ..attempt.clone() });
                 self.progress_mut(table).batch_mut(batch.id).expect("listed above").state = state;
             }
         }

@@ -90,7 +90,11 @@ impl Ledger {
             .iter()
             .filter(|(id, table)| !table.condemned && !kept.contains(id) && !self.progress(**id).is_busy());
         let unused: Vec<TableId> = unused.map(|(id, _)| *id).collect();
-        unused.iter().for_each(|id| self.tables.get_mut(id).expect("listed above").condemned = true);
+        for id in &unused {
+            self.tables.get_mut(id).expect("listed above").condemned = true;
+            let progress = self.progress_mut(*id);
+            progress.litter.extend(progress.rebuild.take());
+        }
         if !unused.is_empty() || !documents.is_empty() {
             self.settings_mut().salt = new_salt;
         }

@@ -182,19 +182,21 @@ impl Ledger {
         } else if schedule.class == Class::TimeRange && schedule.reads_itself {
             ranges.extend(progress.done.within(Range::new(first, Range::ALL.end)).iter());
         }
-        self.owe_shape(job, table, node);
+        self.owe_chore(job, table, node);
         self.owe(job, table, &ranges);
     }
 
-    pub(crate) fn owe_shape(&mut self, job: JobId, table: TableId, node: &Node) {
-        if self.needs_shape(table, node) && !self.progress(table).owes(job) {
-            self.progress_mut(table).debt_mut(job).chore = Some(Work::Shape);
+    pub(crate) fn owe_chore(&mut self, job: JobId, table: TableId, node: &Node) {
+        if let Some(chore) = self.chore(table, node).filter(|_| !self.progress(table).owes(job)) {
+            self.progress_mut(table).debt_mut(job).chore = Some(chore);
         }
     }
 
-    /// The table is not created yet, or prod's version needs it altered. Dev never alters.
-    pub fn needs_shape(&self, table: TableId, node: &Node) -> bool {
-        self.shapes.get(&table).is_none_or(|shape| node.from_prod && shape.key != node.version.shape)
+    /// What a table needs before any more rows are loaded. Only prod's version alters one.
+    pub(crate) fn chore(&self, table: TableId, node: &Node) -> Option<Work> {
+        let unshaped =
+            self.shapes.get(&table).is_none_or(|shape| node.from_prod && shape.key != node.version.shape);
+        if self.progress(table).needs_swap() { Some(Work::Swap) } else { unshaped.then_some(Work::Shape) }
     }
 
     fn keeps_history(&self, table: TableId, schedule: &Schedule) -> bool {

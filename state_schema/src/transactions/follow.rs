@@ -31,7 +31,10 @@ impl Ledger {
     /// Makes `ranges` of `table` owed to `job`, and what descendants computed from them.
     pub(crate) fn owe(&mut self, job: JobId, table: TableId, ranges: &RangeSet) {
         let changed = self.news_for_children(table, ranges);
-        let earlier = ranges.hull().zip(self.progress(table).loaded.hull()).is_some_and(|(new, old)| new.start < old.start);
+        let earlier = ranges
+            .hull()
+            .zip(self.progress(table).loaded.hull())
+            .is_some_and(|(new, old)| new.start < old.start);
         let reach = Some(self.reach_of(job)).filter(|reach| !earlier || *reach != Reach::Planned);
         self.add_debt(job, table, ranges);
         self.follow(job, changed, reach.unwrap_or(Reach::Unreleased));

@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 
 use mesh_time::{Millis, format_duration};
 
-use crate::{BatchState, Coordinator, CoordinatorId, Job, JobId, JobKind, JobOptions, Ledger, TableId};
+use crate::{
+    BatchState, Coordinator, CoordinatorId, Graph, Job, JobId, JobKind, JobOptions, Ledger, TableId,
+};
 
 impl Ledger {
     /// Extends every lease of a coordinator, and says which jobs it attends.
@@ -55,6 +57,15 @@ impl Ledger {
                 self.end_job(*id, "finished", None);
             }
         }
+    }
+
+    /// Some batch whose jobs have ended is still to be stopped, or seen through.
+    pub fn has_strays(&self, graph: &Graph) -> bool {
+        self.batches().filter(|(_, batch)| batch.jobs.is_empty()).any(|(table, batch)| match batch.state {
+            BatchState::Running(_) => true,
+            BatchState::Resumable(_) => graph.nodes.contains_key(&table),
+            _ => false,
+        })
     }
 
     pub fn is_owed(&self, job: JobId) -> bool {

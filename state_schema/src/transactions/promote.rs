@@ -196,7 +196,7 @@ impl Ledger {
             }
             let missing = self.missing(*table, schedule, &wanted);
             let leftovers = !progress.dirty.minus(&missing).minus(&progress.outstanding()).is_empty();
-            self.owe_shape(job, *table, node);
+            self.owe_chore(job, *table, node);
             if !self.is_visible(*table) || !in_prod && environment == PROD {
                 self.join(job, *table, &wanted);
             }

@@ -5,8 +5,8 @@ use mesh_time::{Millis, Range, RangeSet};
 
 use super::ViewMove;
 use crate::{
-    Attempt, AttemptRecord, Batch, BatchId, BatchState, Class, CoordinatorId, Fault, Ledger, Registration,
-    Shape, TableId, Work,
+    Attempt, AttemptRecord, Batch, BatchId, BatchState, CoordinatorId, Fault, Ledger, Registration, Shape,
+    TableId, Work,
 };
 
 /// Names an attempt, and carries what its history should now show.
@@ -178,21 +178,32 @@ impl Ledger {
             // A partial interval holds rows, but is not done.
             let whole = Range::new(batch.range.start, schedule.unit.floor(batch.range.end));
             progress.done.extend(RangeSet::from(whole).minus(&batch.stale).iter());
-            progress.loaded.insert(if schedule.class == Class::TimeRange { whole } else { batch.range });
+            progress.loaded.insert(whole);
             progress.dirty.remove(batch.range);
             progress.restored &= !batch.reset;
             let took = now - attempt.started_at;
             progress.pace = Some(progress.pace.map_or(took, |pace| (3 * pace + took) / 4));
+            let swap = progress.needs_swap().then_some(Work::Swap);
             for job in &batch.jobs {
                 let debt = progress.debt_mut(*job);
+                debt.chore = debt.chore.or(swap);
                 debt.finished_batches += 1;
                 debt.streak = None;
             }
         }
         match (batch.work, outcome) {
             (Work::Clear, _) => progress.dirty = RangeSet::new(),
+            (Work::Swap, _) => progress.litter.extend(progress.rebuild.take()),
             (Work::Shape, Outcome::Shaped(shape)) => {
-                self.shapes.insert(table, Shape { shaped_at: now, ..shape.clone() })
+                let rebuilt = progress.rebuild.as_ref().map(|_| progress.done.clone());
+                self.shapes.insert(table, shape.clone());
+                // A rebuild that is under way has the old columns, so it starts again.
+                if let Some(rebuilt) = rebuilt {
+                    self.reset(table, 0);
+                    self.progress_mut(table).dissolve(|_| true);
+                    self.forget(table, &rebuilt);
+                    batch.jobs.iter().for_each(|job| self.add_debt(*job, table, &rebuilt));
+                }
             }
             (Work::Views, _) => {
                 self.show(table, &report.views, true);

@@ -26,8 +26,12 @@ impl Ledger {
             let table = to.as_ref().and_then(table_of);
             let ready = table.is_none_or(|table| {
                 let progress = self.progress(table);
-                let unshaped = progress.debts.iter().any(|d| d.chore.is_some())
-                    || progress.batches.iter().any(|b| b.work != Work::Load);
+                let unshaped = progress
+                    .debts
+                    .iter()
+                    .filter_map(|debt| debt.chore)
+                    .chain(progress.batches.iter().map(|batch| batch.work))
+                    .any(|work| matches!(work, Work::Shape | Work::Clear));
                 let planned = |job: &JobId| {
                     self.jobs
                         .get(job)

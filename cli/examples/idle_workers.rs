@@ -8,7 +8,9 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use mesh_proto::wire::worker_server::{Worker, WorkerServer};
-use mesh_proto::wire::{DescribeRequest, InfoRequest, PrepareRequest, Reply, RunRequest, SettleRequest, decode, encode};
+use mesh_proto::wire::{
+    DescribeRequest, InfoRequest, PrepareRequest, Reply, RunRequest, SettleRequest, decode, encode,
+};
 use mesh_proto::{CallError, Description, Handle, Settled, Step, StepResult, WorkerInfo};
 use mesh_sql::Column;
 use tonic::transport::server::{Server, TcpIncoming};
@@ -65,12 +67,19 @@ impl Worker for Idle {
 #[tokio::main]
 async fn main() -> std::io::Result<()> {
     let numbers: Vec<usize> = std::env::args().skip(1).filter_map(|argument| argument.parse().ok()).collect();
-    let &[count, capacity, millis] = numbers.as_slice() else { return Err(std::io::Error::other("usage: idle_workers COUNT CAPACITY MILLIS")) };
+    let &[count, capacity, millis] = numbers.as_slice() else {
+        return Err(std::io::Error::other("usage: idle_workers COUNT CAPACITY MILLIS"));
+    };
     let (origin, writes, mut addresses) = (Instant::now(), Arc::<Mutex<Vec<_>>>::default(), Vec::new());
     for _ in 0..count {
         let incoming = TcpIncoming::bind(([127, 0, 0, 1], 0).into())?.with_nodelay(Some(true));
         addresses.push(incoming.local_addr()?.to_string());
-        let worker = Idle { capacity, takes: Duration::from_millis(millis as u64), steps: Mutex::default(), writes: writes.clone() };
+        let worker = Idle {
+            capacity,
+            takes: Duration::from_millis(millis as u64),
+            steps: Mutex::default(),
+            writes: writes.clone(),
+        };
         tokio::spawn(Server::builder().serve_with_incoming(WorkerServer::new(worker), incoming));
     }
     println!("{}", addresses.join(","));
