@@ -14,10 +14,14 @@ def compare(name: str, alone: bool) -> None:
         for title, measured, _ in ours:
             print(f"| {title} | {measured.seconds:.3f} s, {measured.megabytes:.0f} MB |", flush=True)
         return
-    for (title, mesh, rows), (_, other, their_rows) in zip(ours, compared.WORKLOADS[name]("sqlmesh"), strict=True):
+    for (title, mesh, rows), (_, other, their_rows) in zip(
+        ours, compared.WORKLOADS[name]("sqlmesh"), strict=True
+    ):
         if rows != their_rows:
             raise SystemExit(f"{title}: mesh left {rows}, and SQLMesh {their_rows}")
-        times = f"{other.seconds:.1f} s, {other.megabytes:.0f} MB | {mesh.seconds:.3g} s, {mesh.megabytes:.0f} MB"
+        times = (
+            f"{other.seconds:.1f} s, {other.megabytes:.0f} MB | {mesh.seconds:.3g} s, {mesh.megabytes:.0f} MB"
+        )
         print(f"| {title} | {times} | {other.seconds / mesh.seconds:.1f}x |", flush=True)
 
 

@@ -18,7 +18,11 @@ def by_day(start: str, more: str = "") -> str:
 
 
 def checksum(own: Project, *models: str) -> list[str]:
-    return [row for model in models for row in own.sql(f"SELECT count(*), count(DISTINCT d), sum(id), sum(v) FROM $S.{model}")]
+    return [
+        row
+        for model in models
+        for row in own.sql(f"SELECT count(*), count(DISTINCT d), sum(id), sum(v) FROM $S.{model}")
+    ]
 
 
 def source(own: Project, start: str, days: int, rows_a_day: int) -> None:
@@ -40,7 +44,9 @@ def trino(tool: str) -> Results:
         own.model("doubled", properties, f"SELECT id, d, v * 2 AS v FROM $S.orders {IN_RANGE}")
         now = ["--execution-time", "1995-01-25"]
         yield "Trino Iceberg: first backfill, 48 batches", own.plan(*now), checksum(own, "orders", "doubled")
-        restated = own.plan("--restate-model", "$S.orders", "--start", "1995-01-01", "--end", "1995-01-24", *now)
+        restated = own.plan(
+            "--restate-model", "$S.orders", "--start", "1995-01-01", "--end", "1995-01-24", *now
+        )
         yield "Trino Iceberg: the same, restated", restated, checksum(own, "orders", "doubled")
 
 
@@ -50,7 +56,11 @@ def postgres(tool: str) -> Results:
         models = [f"m{n}" for n in range(8)]
         for n, name in enumerate(models):
             own.model(name, by_day("2023-01-01"), f"SELECT id, d, v + {n} AS v FROM raw.events {IN_RANGE}")
-        yield "Postgres: 8 models x 365 batches", own.plan("--execution-time", "2024-01-01"), checksum(own, *models)
+        yield (
+            "Postgres: 8 models x 365 batches",
+            own.plan("--execution-time", "2024-01-01"),
+            checksum(own, *models),
+        )
 
 
 def duckdb(tool: str) -> Results:
@@ -58,25 +68,37 @@ def duckdb(tool: str) -> Results:
         source(own, "2015-01-01", 3287, 20)
         audits = f"audits ({AUDITS}, accepted_range(column := v, min_v := 0))"
         own.model("m", f"{by_day('2015-01-01')}, {audits}", f"SELECT id, d, v FROM raw.events {IN_RANGE}")
-        yield "DuckDB: 3,287 batches, 3 audits each", own.plan("--execution-time", "2024-01-01"), checksum(own, "m")
+        yield (
+            "DuckDB: 3,287 batches, 3 audits each",
+            own.plan("--execution-time", "2024-01-01"),
+            checksum(own, "m"),
+        )
 
 
 def chain(tool: str) -> Results:
     with project(tool, "postgres", 16) as own, own.grpc_workers(2):
         source(own, "2023-01-01", 31, 20)
         for n in range(5):
-            seconds = f"CASE WHEN (EXTRACT(DAY FROM @start_date)::INT + {3 * n}) % 8 = 0 THEN 1.2 ELSE 0.2 END"
+            seconds = (
+                f"CASE WHEN (EXTRACT(DAY FROM @start_date)::INT + {3 * n}) % 8 = 0 THEN 1.2 ELSE 0.2 END"
+            )
             parent = f"$S.m{n - 1}" if n else "raw.events"
             query = f"SELECT id, d, v + 1 AS v FROM {parent} {IN_RANGE} AND (SELECT pg_sleep({seconds})::TEXT) = ''"
             own.model(f"m{n}", by_day("2023-01-01", ", batch_concurrency 3"), query)
-        yield "A chain of 5 models x 31 slow batches", own.plan("--execution-time", "2023-02-01"), checksum(own, "m4")
+        yield (
+            "A chain of 5 models x 31 slow batches",
+            own.plan("--execution-time", "2023-02-01"),
+            checksum(own, "m4"),
+        )
 
 
 def write_models(own: Project, count: int) -> None:
     """Layers of fifty models. Each joins two of the layer before, and computes twelve columns."""
     computed = ", ".join(f"(l.v * {n + 1} + r.v) % 1000 AS c{n}" for n in range(11))
     for n in range(count):
-        left, right = (f"$S.m{n - 50}", f"$S.m{n // 50 * 50 - 50 + (n + 7) % 50}") if n >= 50 else ("raw.events",) * 2
+        left, right = (
+            (f"$S.m{n - 50}", f"$S.m{n // 50 * 50 - 50 + (n + 7) % 50}") if n >= 50 else ("raw.events",) * 2
+        )
         query = f"SELECT l.id, l.d, (l.v + r.v) % 1000 AS v, {computed}\nFROM {left} AS l JOIN {right} AS r ON l.id = r.id AND l.d = r.d"
         properties = "kind INCREMENTAL_BY_TIME_RANGE (time_column d), start '2023-01-01'"
         own.model(f"m{n}", properties, f"{query}\nWHERE l.d BETWEEN @start_date AND @end_date")
@@ -92,8 +114,18 @@ def models(tool: str) -> Results:
         own.write(file, (own.folder / file).read_text().replace("(l.v + r.v)", "(l.v + r.v + 1)"))
         shutil.rmtree(own.folder / ".cache", ignore_errors=True)
         edited = own.plan("dev", *now)
-        yield "1,000 models: cold `plan dev` after one edit", edited, own.sql("SELECT count(*), sum(v) FROM $S__dev.m950")
+        yield (
+            "1,000 models: cold `plan dev` after one edit",
+            edited,
+            own.sql("SELECT count(*), sum(v) FROM $S__dev.m950"),
+        )
         yield "1,000 models: `run` with nothing due", own.run("run", *now), checksum(own, "m999")
 
 
-WORKLOADS: dict[str, Callable[[str], Results]] = {"trino": trino, "postgres": postgres, "duckdb": duckdb, "chain": chain, "models": models}
+WORKLOADS: dict[str, Callable[[str], Results]] = {
+    "trino": trino,
+    "postgres": postgres,
+    "duckdb": duckdb,
+    "chain": chain,
+    "models": models,
+}

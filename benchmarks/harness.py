@@ -33,7 +33,9 @@ def measure(command: list[str], folder: Path) -> Measured:
     """The wall time and peak memory of a command, which must succeed."""
     with tempfile.TemporaryFile("w+") as log:
         started = time.perf_counter()
-        process = subprocess.Popen(command, cwd=folder, env=ENVIRONMENT, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+        process = subprocess.Popen(
+            command, cwd=folder, env=ENVIRONMENT, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+        )
         _, status, usage = os.wait4(process.pid, 0)
         code = process.returncode = os.waitstatus_to_exitcode(status)
         seconds = time.perf_counter() - started
@@ -45,7 +47,14 @@ def measure(command: list[str], folder: Path) -> Measured:
 
 
 def postgres(database: str) -> dict[str, Any]:
-    return {"type": "postgres", "host": "127.0.0.1", "port": POSTGRES_PORT, "user": "mesh", "password": "mesh", "database": database}
+    return {
+        "type": "postgres",
+        "host": "127.0.0.1",
+        "port": POSTGRES_PORT,
+        "user": "mesh",
+        "password": "mesh",
+        "database": database,
+    }
 
 
 class Project:
@@ -58,7 +67,14 @@ class Project:
         connections: dict[str, dict[str, Any]] = {
             "duckdb": {"type": "duckdb", "database": "warehouse.db"},
             "postgres": postgres(self.schema),
-            "trino": {"type": "trino", "host": "127.0.0.1", "port": TRINO_PORT, "user": "mesh", "http_scheme": "http", "catalog": "iceberg"},
+            "trino": {
+                "type": "trino",
+                "host": "127.0.0.1",
+                "port": TRINO_PORT,
+                "user": "mesh",
+                "http_scheme": "http",
+                "catalog": "iceberg",
+            },
             "spark": {"type": "spark", "remote": f"sc://127.0.0.1:{SPARK_PORT}"},
         }
         gateway: dict[str, Any] = {"connection": connections[engine] | {"concurrent_tasks": at_once}}
@@ -67,7 +83,16 @@ class Project:
         self.configure(gateway, engine)
 
     def configure(self, gateway: dict[str, Any], dialect: str) -> None:
-        self.write("config.yaml", json.dumps({"gateways": {"main": gateway}, "default_gateway": "main", "model_defaults": {"dialect": dialect}}))
+        self.write(
+            "config.yaml",
+            json.dumps(
+                {
+                    "gateways": {"main": gateway},
+                    "default_gateway": "main",
+                    "model_defaults": {"dialect": dialect},
+                }
+            ),
+        )
 
     def write(self, file: str, text: str) -> None:
         path = self.folder / file
@@ -79,7 +104,11 @@ class Project:
 
     def command(self, *arguments: str) -> list[str]:
         workers = ["--workers", ",".join(self.workers)] if self.workers else []
-        return [MESH if self.tool == "mesh" else "sqlmesh", *workers, *(a.replace("$S", self.schema) for a in arguments)]
+        return [
+            MESH if self.tool == "mesh" else "sqlmesh",
+            *workers,
+            *(a.replace("$S", self.schema) for a in arguments),
+        ]
 
     def run(self, *arguments: str) -> Measured:
         return measure(self.command(*arguments), self.folder)
@@ -89,13 +118,18 @@ class Project:
 
     def sql(self, statement: str) -> list[str]:
         """Rows as lines of CSV. Both tools' tables are read by the same client."""
-        return measure([MESH, "fetchdf", "--csv", statement.replace("$S", self.schema)], self.folder).output.splitlines()[1:]
+        return measure(
+            [MESH, "fetchdf", "--csv", statement.replace("$S", self.schema)], self.folder
+        ).output.splitlines()[1:]
 
     @contextmanager
     def grpc_workers(self, count: int) -> Iterator[None]:
         """Gives mesh worker processes. SQLMesh has none."""
         command = [MESH, "worker", "--listen", "127.0.0.1:0"]
-        processes = [subprocess.Popen(command, cwd=self.folder, stderr=subprocess.PIPE, text=True) for _ in range(count if self.tool == "mesh" else 0)]
+        processes = [
+            subprocess.Popen(command, cwd=self.folder, stderr=subprocess.PIPE, text=True)
+            for _ in range(count if self.tool == "mesh" else 0)
+        ]
         try:
             for process in processes:
                 assert process.stderr is not None
@@ -112,7 +146,10 @@ class Project:
 @contextmanager
 def project(tool: str, engine: str, at_once: int) -> Iterator[Project]:
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as other:
-        own, server = Project(tool, Path(folder), engine, at_once), Project("mesh", Path(other), "postgres", 1)
+        own, server = (
+            Project(tool, Path(folder), engine, at_once),
+            Project("mesh", Path(other), "postgres", 1),
+        )
         server.configure({"connection": postgres("mesh")}, "postgres")
         server.sql(f"CREATE DATABASE {own.schema}")
         try:

@@ -40,7 +40,9 @@ def idle_workers(own: Project, count: int, capacity: int, millis: int) -> Iterat
 
 def deploy(own: Project, models: int) -> None:
     """Empty models with one batch for every five minutes."""
-    kind = "kind INCREMENTAL_BY_TIME_RANGE (time_column t, batch_size 1), cron '*/5 * * * *', start '2000-01-01'"
+    kind = (
+        "kind INCREMENTAL_BY_TIME_RANGE (time_column t, batch_size 1), cron '*/5 * * * *', start '2000-01-01'"
+    )
     for n in range(models):
         own.model(f"m{n}", kind, "SELECT t FROM raw.events WHERE t BETWEEN @start_dt AND @end_dt")
     with idle_workers(own, 1, 8, 0):
@@ -60,7 +62,10 @@ def throughput() -> Results:
             with idle_workers(own, 4, 64, 0) as steps:
                 seconds = own.run("run", *after(loaded)).seconds
             assert len(steps) == batches
-            yield f"{batches:,} batches through claim, gRPC and completion", f"{batches / seconds:,.0f} a second"
+            yield (
+                f"{batches:,} batches through claim, gRPC and completion",
+                f"{batches / seconds:,.0f} a second",
+            )
             yield "`run` with nothing due, with that history", median_millis(own, "run", *after(loaded))
             yield "`status`, with that history", median_millis(own, "status", *after(loaded))
 
@@ -71,7 +76,12 @@ def slots() -> Results:
         deploy(own, 10)
         with idle_workers(own, workers, capacity, millis) as steps:
             command = own.command("run", *after(batches // 10))
-            runs = [subprocess.Popen(command, cwd=own.folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) for _ in range(5)]
+            runs = [
+                subprocess.Popen(
+                    command, cwd=own.folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+                )
+                for _ in range(5)
+            ]
             assert [run.wait() for run in runs] == [0] * 5
         assert len(steps) == batches
         span = max(end for _, end in steps) - min(start for start, _ in steps)
@@ -87,12 +97,21 @@ def restatement() -> Results:
             for size in ("", ", batch_size 1"):
                 for n in range(10):
                     parent = f"$S.m{n - 1}" if n else "raw.events"
-                    own.model(f"m{n}", kind.format(size), f"SELECT t FROM {parent} WHERE t BETWEEN @start_dt AND @end_dt")
+                    own.model(
+                        f"m{n}",
+                        kind.format(size),
+                        f"SELECT t FROM {parent} WHERE t BETWEEN @start_dt AND @end_dt",
+                    )
                 own.plan(*after(100_000))
             started = time.perf_counter()
-            with subprocess.Popen(own.command("run", "--model", "$S.m0"), cwd=own.folder, stderr=subprocess.PIPE, text=True) as job:
+            with subprocess.Popen(
+                own.command("run", "--model", "$S.m0"), cwd=own.folder, stderr=subprocess.PIPE, text=True
+            ) as job:
                 assert job.stderr is not None and "done" in job.stderr.readline()
-                yield "A restatement of 1,000,000 batches, until its first is done", f"{(time.perf_counter() - started) * 1000:.0f} ms"
+                yield (
+                    "A restatement of 1,000,000 batches, until its first is done",
+                    f"{(time.perf_counter() - started) * 1000:.0f} ms",
+                )
                 assert json.loads(own.run("jobs", "--json").output)["jobs"][0]["batches_total"] == 1_000_000
                 yield "`status` while it runs", median_millis(own, "status")
                 job.kill()
@@ -104,11 +123,19 @@ def loading() -> Results:
             source(own, "2023-01-01", 2, 5)
             write_models(own, count)
             planned = own.run("plan", "--execution-time", "2023-01-03")
-            yield f"{count:,} models: load and plan, cold", f"{planned.seconds:.2f} s, {planned.megabytes:.0f} MB"
+            yield (
+                f"{count:,} models: load and plan, cold",
+                f"{planned.seconds:.2f} s, {planned.megabytes:.0f} MB",
+            )
             with idle_workers(own, 1, 4, 0):
                 yield "Deploying them", f"{own.plan('--execution-time', '2023-01-03').seconds:.2f} s"
                 yield "`run` with nothing due", median_millis(own, "run", "--execution-time", "2023-01-03")
                 yield "`status`", median_millis(own, "status")
 
 
-WORKLOADS: dict[str, Callable[[], Results]] = {"throughput": throughput, "slots": slots, "restatement": restatement, "loading": loading}
+WORKLOADS: dict[str, Callable[[], Results]] = {
+    "throughput": throughput,
+    "slots": slots,
+    "restatement": restatement,
+    "loading": loading,
+}
