@@ -28,7 +28,8 @@ def checksum(own: Project, *models: str) -> list[str]:
 def source(own: Project, start: str, days: int, rows_a_day: int) -> None:
     own.sql("CREATE SCHEMA raw")
     own.sql(
-        f"CREATE TABLE raw.events AS SELECT n::INT AS id, DATE '{start}' + (n % {days})::INT AS d, (n % 97)::INT AS v "
+        "CREATE TABLE raw.events AS "
+        f"SELECT n::INT AS id, DATE '{start}' + (n % {days})::INT AS d, (n % 97)::INT AS v "
         f"FROM generate_series(0, {days * rows_a_day - 1}) AS numbers(n) ORDER BY d"
     )
     if own.engine == "postgres":
@@ -83,7 +84,8 @@ def chain(tool: str) -> Results:
                 f"CASE WHEN (EXTRACT(DAY FROM @start_date)::INT + {3 * n}) % 8 = 0 THEN 1.2 ELSE 0.2 END"
             )
             parent = f"$S.m{n - 1}" if n else "raw.events"
-            query = f"SELECT id, d, v + 1 AS v FROM {parent} {IN_RANGE} AND (SELECT pg_sleep({seconds})::TEXT) = ''"
+            sleep = f"(SELECT pg_sleep({seconds})::TEXT) = ''"
+            query = f"SELECT id, d, v + 1 AS v FROM {parent} {IN_RANGE} AND {sleep}"
             own.model(f"m{n}", by_day("2023-01-01", ", batch_concurrency 3"), query)
         yield (
             "A chain of 5 models x 31 slow batches",
@@ -99,7 +101,8 @@ def write_models(own: Project, count: int) -> None:
         left, right = (
             (f"$S.m{n - 50}", f"$S.m{n // 50 * 50 - 50 + (n + 7) % 50}") if n >= 50 else ("raw.events",) * 2
         )
-        query = f"SELECT l.id, l.d, (l.v + r.v) % 1000 AS v, {computed}\nFROM {left} AS l JOIN {right} AS r ON l.id = r.id AND l.d = r.d"
+        joined = f"{left} AS l JOIN {right} AS r ON l.id = r.id AND l.d = r.d"
+        query = f"SELECT l.id, l.d, (l.v + r.v) % 1000 AS v, {computed}\nFROM {joined}"
         properties = "kind INCREMENTAL_BY_TIME_RANGE (time_column d), start '2023-01-01'"
         own.model(f"m{n}", properties, f"{query}\nWHERE l.d BETWEEN @start_date AND @end_date")
 
