@@ -122,6 +122,10 @@ pub struct RenderedAudit {
     pub query: String,
     /// Set when the query is just this `WHERE` on the audited rows, so that many can share one scan.
     pub row_condition: Option<String>,
+    /// Columns that `row_condition` reads besides the table's. Each has a name and an expression, and
+    /// numbers the audited rows that have the same value of it, from 1.
+    #[serde(default)]
+    pub ranks: Vec<(String, String)>,
 }
 
 /// What an edit means for a model's table and for its descendants.

@@ -207,3 +207,28 @@ fn rows_that_fail_a_blocking_audit_never_replace_good_ones() {
     project.try_mesh("audit").exited(3).says("found 3 rows");
     project.try_mesh("audit --start 2025-03-03").exited(3).says("found 1 row");
 }
+
+#[test]
+fn batches_that_share_an_audit_each_get_their_own_verdict() {
+    for engine in [Engine::DuckDb, Engine::Iceberg, Engine::Spark] {
+        let project = project(engine);
+        project.remove("models/b.sql");
+        // Every day has the same value, which is no repeat within a batch, except on the 2nd.
+        let twice = format!("SELECT d, v FROM $S_raw.source {IN_RANGE} AND d = DATE '2025-03-02'");
+        let properties =
+            format!("{BY_DAY}, audits (unique_values(columns := (v)), not_null(columns := (v)))");
+        project.model(
+            "a",
+            &properties,
+            &format!("SELECT d, v FROM $S_raw.source {IN_RANGE} UNION ALL {twice}"),
+        );
+        project
+            .try_mesh("plan --auto-apply --execution-time 2025-03-04")
+            .exited(3)
+            .says("unique_values found 1 row");
+        let batches = project.json("batches");
+        let states: Vec<_> =
+            batches.as_array().unwrap().iter().map(|batch| batch["state"].as_str().unwrap()).collect();
+        assert_eq!(states, ["done", "failed", "done"], "{engine:?}");
+    }
+}

@@ -1,5 +1,7 @@
 //! Audits, many to a query.
 
+use std::collections::BTreeSet;
+
 use mesh_project::RenderedAudit;
 use mesh_proto::{Audit, Statement, Step};
 use mesh_sql::tokenize;
@@ -29,7 +31,7 @@ pub(crate) fn checks(target: &Target, this: &str, audits: Audits) -> Result<Vec<
     if target.model.audits.is_empty() {
         return Ok(Vec::new());
     }
-    Ok(check_statements(target, this, &audits(this)?))
+    Ok(check_statements(target, this, "", &audits(this)?))
 }
 
 /// Whether the audit can be counted in a scan that it shares with others.
@@ -40,17 +42,23 @@ pub(crate) fn shares_scan(target: &Target, audit: &RenderedAudit) -> bool {
 }
 
 /// Counts the failing rows of `audits`, in their order. Their row conditions are on `this`.
-pub(crate) fn check_statements(target: &Target, this: &str, audits: &[RenderedAudit]) -> Vec<Statement> {
+/// Where that holds several batches, `batch` is an expression that tells them apart, and a comma.
+pub(crate) fn check_statements(
+    target: &Target,
+    this: &str,
+    batch: &str,
+    audits: &[RenderedAudit],
+) -> Vec<Statement> {
     let mut subqueries = 0;
     let is_full = |audit: &RenderedAudit| {
         let is_subquery = !shares_scan(target, audit);
         subqueries += usize::from(is_subquery);
         is_subquery && subqueries % MAX_SUBQUERIES == 0
     };
-    audits.split_inclusive(is_full).map(|audits| check(target, this, audits)).collect()
+    audits.split_inclusive(is_full).map(|audits| check(target, this, batch, audits)).collect()
 }
 
-fn check(target: &Target, this: &str, audits: &[RenderedAudit]) -> Statement {
+fn check(target: &Target, this: &str, batch: &str, audits: &[RenderedAudit]) -> Statement {
     let (scanned, others): (Vec<_>, Vec<_>) =
         audits.iter().enumerate().partition(|(_, audit)| shares_scan(target, audit));
     let count = |index: usize, condition: &str| {
@@ -61,7 +69,13 @@ fn check(target: &Target, this: &str, audits: &[RenderedAudit]) -> Statement {
         let counts = join(&scanned, ", ", |(index, audit)| {
             count(*index, audit.row_condition.as_deref().unwrap_or_default())
         });
-        parts.push(format!("SELECT {counts} FROM {this} AS mesh_audited"));
+        let ranks: BTreeSet<_> = scanned.iter().flat_map(|(_, audit)| &audit.ranks).collect();
+        let ranks = join(ranks, ", ", |(name, value)| {
+            format!("ROW_NUMBER() OVER (PARTITION BY {batch}{value} ORDER BY {value}) AS {name}")
+        });
+        let rows =
+            if ranks.is_empty() { this } else { &format!("(SELECT *, {ranks} FROM {this} AS mesh_all)") };
+        parts.push(format!("SELECT {counts} FROM {rows} AS mesh_audited"));
     }
     if !others.is_empty() {
         let counts = join(&others, ", ", |(index, _)| count(*index, &format!("mesh_audit = {index}")));

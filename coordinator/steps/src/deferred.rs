@@ -9,18 +9,45 @@ use serde::{Deserialize, Serialize};
 use crate::audit::check_statements;
 use crate::change::{Change, Old};
 use crate::write::publish;
-use crate::{Result, Target, join};
+use crate::{Batch, Result, Target, audit, hooks, join};
 
 /// A batch that is written, and not yet audited or published.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Deferred {
-    pub(crate) range: Range,
+    range: Range,
+    /// The condition that its rows meet.
+    in_range: String,
     /// Where its rows wait, unless they are in the table already.
-    pub(crate) staging: Option<TableName>,
+    staging: Option<TableName>,
     /// Each row condition holds only for rows of this batch.
-    pub(crate) audits: Vec<RenderedAudit>,
-    pub(crate) partitioned_by: Vec<String>,
-    pub(crate) session: Vec<(String, String)>,
+    audits: Vec<RenderedAudit>,
+    partitioned_by: Vec<String>,
+    session: Vec<(String, String)>,
+}
+
+impl Deferred {
+    pub(crate) fn new(target: &Target, batch: &Batch, staging: Option<TableName>) -> Result<Deferred> {
+        let this = match &staging {
+            Some(table) => table.sql(target.dialect()),
+            None => audit::stored(target, &target.sql(), batch.range)?,
+        };
+        let in_range = target.in_range(batch.range, |column| target.ident(column))?.unwrap_or_default();
+        let own_rows = |audit: RenderedAudit| RenderedAudit {
+            row_condition: audit
+                .row_condition
+                .as_ref()
+                .map(|condition| format!("{in_range} AND ({condition}\n)")),
+            ..audit
+        };
+        Ok(Deferred {
+            range: batch.range,
+            staging,
+            audits: (batch.audits)(&this)?.into_iter().map(own_rows).collect(),
+            in_range,
+            partitioned_by: batch.rendered.partitioned_by.clone(),
+            session: hooks::session_properties(target.dialect(), batch.rendered),
+        })
+    }
 }
 
 /// One step for the audits of all the batches. Give its result to [`verdicts`].
@@ -40,7 +67,10 @@ pub fn audit_together(target: &Target, batches: &[&Deferred]) -> Option<Step> {
             Old::Ranges(ranges(&direct)).condition(target, "target", "").unwrap_or("true".to_owned());
         parts.push(format!("{} AS target WHERE {in_ranges}", target.select(&target.sql())));
     }
-    let checks = check_statements(target, &format!("({})", parts.join("\nUNION ALL\n")), &audits);
+    let cases =
+        join(batches.iter().enumerate(), " ", |(at, batch)| format!("WHEN {} THEN {at}", batch.in_range));
+    let rows = format!("({})", parts.join("\nUNION ALL\n"));
+    let checks = check_statements(target, &rows, &format!("CASE {cases} END, "), &audits);
     (!checks.is_empty()).then(|| Step { session: batches[0].session.clone(), ..target.step("audit", checks) })
 }
 

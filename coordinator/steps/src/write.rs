@@ -49,11 +49,21 @@ pub struct Script {
 }
 
 pub fn write(target: &Target, batch: &Batch) -> Result<Script> {
-    if target.warehouse.has_transactions() {
-        Ok(Script { steps: vec![transaction::write(target, batch)?], ..Script::default() })
-    } else {
-        staged::write(target, batch)
+    if !target.warehouse.has_transactions() {
+        return staged::write(target, batch);
     }
+    // DuckDB takes longer to plan an audit than to write a small batch. While no reader sees the
+    // table, the audit need not be in the batch's transaction, and many batches can share one.
+    let rendered = batch.rendered;
+    let is_plain = rendered.pre.is_empty() && rendered.post.is_empty() && !target.model.reads_itself;
+    let is_audited = rendered.kind.time_column().is_some() && !target.model.audits.is_empty();
+    let defers = target.dialect() == mesh_sql::Dialect::DuckDb && !batch.visible && is_plain && is_audited;
+    let unaudited = Batch { audits: &|_| Ok(Vec::new()), ..*batch };
+    Ok(Script {
+        steps: vec![transaction::write(target, if defers { &unaudited } else { batch })?],
+        staging: Vec::new(),
+        deferred: defers.then(|| Deferred::new(target, batch, None)).transpose()?,
+    })
 }
 
 /// Removes the rows that unfinished batches may have left in a range. Other kinds leave none.

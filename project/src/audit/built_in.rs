@@ -15,6 +15,8 @@ pub(super) struct BuiltIn {
 pub(super) enum Check {
     /// A condition that failing rows meet.
     Rows(String),
+    /// A query, for an audit that fails each further row with the same value of one of these.
+    Repeats(String, Vec<String>),
     Query(String),
 }
 
@@ -223,7 +225,11 @@ fn unique_values(arguments: &Arguments) -> Check {
         .unzip();
     let ranked =
         format!("SELECT {}, {} FROM {}", arguments.list("columns"), ranks.join(", "), arguments.source());
-    Check::Query(format!("SELECT * FROM ({ranked}) AS ranked WHERE {}", repeats.join(" OR ")))
+    let query = format!("SELECT * FROM ({ranked}) AS ranked WHERE {}", repeats.join(" OR "));
+    match arguments.get("columns").filter(|_| arguments.get("condition").is_none()) {
+        Some(columns) => Check::Repeats(query, columns.to_vec()),
+        None => Check::Query(query),
+    }
 }
 
 fn sequential_values(arguments: &Arguments) -> Check {

@@ -93,6 +93,7 @@ pub(crate) fn render(
     expander.this = &stand_in;
     let values = bind_arguments(audit, &mut expander)?;
     let rows = format!("SELECT * FROM {this} AS audited_rows");
+    let mut ranks = Vec::new();
     let (query, row_condition) = match &audit.query {
         Some(template) => {
             expander.dialect = audit.dialect;
@@ -105,6 +106,13 @@ pub(crate) fn render(
                 Arguments::new(&expander, values, &rows).map_err(|error| in_audit(audit, error))?;
             match (built_in(audit)?.check)(&arguments) {
                 Check::Query(query) => (query, None),
+                Check::Repeats(query, columns) => {
+                    let name =
+                        |column: &str| format!("mesh_rank_{}", &crate::fingerprint::digest(column)[..12]);
+                    ranks = columns.into_iter().map(|column| (name(&column), column)).collect();
+                    let repeated: Vec<String> = ranks.iter().map(|(name, _)| format!("{name} > 1")).collect();
+                    (query, Some(repeated.join(" OR ")))
+                }
                 Check::Rows(fails) => {
                     let condition = arguments.limited(&fails);
                     (format!("{rows} WHERE {condition}"), Some(condition))
@@ -112,7 +120,7 @@ pub(crate) fn render(
             }
         }
     };
-    Ok(RenderedAudit { name: audit.name.clone(), blocking: audit.blocking, query, row_condition })
+    Ok(RenderedAudit { name: audit.name.clone(), blocking: audit.blocking, query, row_condition, ranks })
 }
 
 /// Beside `@this_model`, the model's own name is its whole table. Alone, it is the audited rows,

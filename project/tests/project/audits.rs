@@ -15,6 +15,7 @@ fn row_audits_give_their_condition_in_the_engines_dialect() {
         unique_values(columns := a, blocking := false),
     )); SELECT 1"#;
     let found = audits(&Model::parse(text, Dialect::DuckDb).unwrap(), Dialect::Spark);
+    let repeated = format!("{} > 1", found[2].ranks[0].0);
     let summary: Vec<_> =
         found.iter().map(|audit| (audit.blocking, audit.row_condition.as_deref())).collect();
     assert_eq!(
@@ -22,7 +23,7 @@ fn row_audits_give_their_condition_in_the_engines_dialect() {
         [
             (false, Some("(`a` IS NULL OR `b c` IS NULL) AND (d = 1 OR d = 2)")),
             (true, Some(r"NOT (REGEXP_LIKE(`a`, '^\\d'))")),
-            (false, None),
+            (false, Some(repeated.as_str())),
         ]
     );
 }

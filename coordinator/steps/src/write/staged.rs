@@ -1,7 +1,7 @@
 //! A batch on an engine without transactions. Its rows are staged and audited before one statement
 //! publishes them, unless nothing is lost by writing them directly.
 
-use mesh_project::{Kind, RenderedAudit};
+use mesh_project::Kind;
 use mesh_proto::{LoadSource, Statement, Step, only_changes_session};
 use mesh_sql::{Column, Dialect, TableName};
 
@@ -154,25 +154,7 @@ impl Writer<'_> {
         if staging.is_none() && !has_audits {
             return Ok(());
         }
-        let this = match &staging {
-            Some(table) => table.sql(target.dialect()),
-            None => audit::stored(target, &target.sql(), batch.range)?,
-        };
-        let in_range = target.in_range(batch.range, |column| target.ident(column))?.unwrap_or_default();
-        let own_rows = |audit: RenderedAudit| RenderedAudit {
-            row_condition: audit
-                .row_condition
-                .as_ref()
-                .map(|condition| format!("{in_range} AND ({condition}\n)")),
-            ..audit
-        };
-        self.script.deferred = Some(Deferred {
-            range: batch.range,
-            staging,
-            audits: (batch.audits)(&this)?.into_iter().map(own_rows).collect(),
-            partitioned_by: batch.rendered.partitioned_by.clone(),
-            session: hooks::session_properties(target.dialect(), batch.rendered),
-        });
+        self.script.deferred = Some(Deferred::new(target, batch, staging)?);
         Ok(())
     }
 
