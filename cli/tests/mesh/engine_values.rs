@@ -139,3 +139,18 @@ fn postgres_views_survive_changes_to_what_they_read() {
     let granted = "SELECT table_name FROM information_schema.table_privileges WHERE grantee = 'PUBLIC' AND table_name IN ('a', 'mine')";
     assert_eq!(project.sql(granted).len(), 2);
 }
+
+#[test]
+fn a_real_hive_table_becomes_its_first_generation_and_old_ones_are_dropped() {
+    let project = Project::new(Engine::Hive);
+    project.model("a", "kind INCREMENTAL_UNMANAGED, start '2025-03-01'", "SELECT day(@start_date) AS n");
+    project.plan("2025-03-02");
+    let tables = || project.sql("SHOW TABLES FROM sqlmesh__$S");
+    let name = tables().into_iter().find(|name| name.starts_with("$S")).unwrap();
+    project.sql(&format!("DROP VIEW sqlmesh__$S.{name}"));
+    project.sql(&format!("CREATE TABLE sqlmesh__$S.{name} AS SELECT BIGINT '7' AS n"));
+    project.run("2025-03-03");
+    project.run("2025-03-04");
+    assert_eq!(project.sql("SELECT n FROM $S.a ORDER BY n"), ["2", "3", "7"]);
+    assert_eq!(tables().len(), 3, "the view, its generation and the one before");
+}

@@ -186,7 +186,7 @@ fn a_unique_key_model_keeps_its_rows_from_worker_to_worker() {
     project.model("a", kind, "SELECT extract(day FROM @start_date)::int AS id, call(@start_date) AS call");
     project.gate("2025-01-01,2025-01-02,2025-01-03");
     let mut nodes = Node::many(&project, 1, "");
-    let plan = project.spawn(&format!("plan --auto-apply --execution-time 2025-01-04 {}", via(&nodes)));
+    let plan = project.spawn(&format!("plan --auto-apply --run --execution-time 2025-01-04 {}", via(&nodes)));
     for (calls, still_gated) in [(2, "2025-01-02,2025-01-03"), (3, "2025-01-03")] {
         project.until(&format!("last_value >= {calls} FROM calls"));
         project.until_waiting(1);

@@ -96,7 +96,7 @@ pub fn publish_together(target: &Target, batches: &[&Deferred]) -> Result<Vec<St
     let Some(first) = staged.first() else { return Ok(Vec::new()) };
     let change = Change::Replace(Old::Ranges(ranges(&staged)));
     let mut steps = publish(target, &first.partitioned_by, &change, &staged_rows(target, &staged))?;
-    steps.iter_mut().for_each(|step| step.session.extend(first.session.clone()));
+    steps.iter_mut().for_each(|step| drop(step.session.splice(..0, first.session.clone())));
     Ok(steps)
 }
 

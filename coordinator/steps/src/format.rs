@@ -55,7 +55,7 @@ pub(crate) enum Layout {
     Transaction,
     /// One statement, which is one commit.
     Commit,
-    /// Whole partitions of these columns are overwritten. With no columns, the whole table is.
+    /// Whole partitions of these columns are overwritten.
     Partitions(Vec<Column>),
     /// The table is a view of its latest generation, and each change writes a new one.
     Generations,
@@ -80,14 +80,12 @@ impl Target<'_> {
             Format::Files => {}
         }
         let columns = self.partition_columns(partitioned_by)?;
-        let is_in_place = match self.model.kind {
-            Kind::TimeRange { .. } | Kind::Partition | Kind::Unmanaged { insert_overwrite: true } => {
-                !columns.is_empty()
-            }
-            // When Spark fails to overwrite a whole table, the old rows are gone. Trino keeps them.
-            Kind::Full | Kind::Seed(_) => self.dialect() == Dialect::Trino,
-            _ => false,
-        };
+        // An overwrite of a whole table drops it first, so one that fails would leave no rows.
+        let is_in_place = !columns.is_empty()
+            && matches!(
+                self.model.kind,
+                Kind::TimeRange { .. } | Kind::Partition | Kind::Unmanaged { insert_overwrite: true }
+            );
         Ok(if is_in_place { Layout::Partitions(columns) } else { Layout::Generations })
     }
 

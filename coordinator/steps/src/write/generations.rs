@@ -1,4 +1,4 @@
-//! Tables of files that build on their own rows. Such a format can neither merge nor commit.
+//! Tables of files that are not replaced by partition. Such a format can neither merge nor commit.
 //!
 //! So the "table" is a view of its latest generation. A change writes all rows to a new one, and then
 //! repoints the view, which is one step in the catalog. The generation before stays for its readers
@@ -46,7 +46,8 @@ impl Generation {
 
     /// Drops all generations but the one that the view shows, and writes this one.
     pub fn write(&self, target: &Target, rendered: &Rendered, rows: &str) -> Result<[Step; 2]> {
-        let queries = vec![Statement::Query(definition(target)), list(target.dialect(), target.table)];
+        let queries =
+            vec![Statement::Query(definition_if_view(target)), list(target.dialect(), target.table)];
         let tidy = Expansion::DropGenerations(Old {
             dialect: target.dialect(),
             table: target.table.clone(),
@@ -73,6 +74,17 @@ fn definition(target: &Target) -> String {
     format!("SHOW CREATE {kind} {}", target.sql())
 }
 
+/// One cell, which on Trino is NULL if the table is a real one.
+fn definition_if_view(target: &Target) -> String {
+    let dialect = target.dialect();
+    if dialect == Dialect::Spark {
+        return definition(target);
+    }
+    let views = TableName::new(target.table.catalog.as_deref(), "information_schema", "views").sql(dialect);
+    let [schema, name] = [&target.table.schema, &target.table.name].map(|name| dialect.string(name));
+    format!("SELECT max(view_definition) FROM {views} WHERE table_schema = {schema} AND table_name = {name}")
+}
+
 fn list(dialect: Dialect, table: &TableName) -> Statement {
     let (schema, prefix) = (table.schema_sql(dialect), prefix(table));
     let anything = if dialect == Dialect::Spark { '*' } else { '%' };
@@ -96,6 +108,9 @@ pub struct Old {
 impl Old {
     pub fn drop_steps(&self, gateway: &str, rows: &TextRows) -> Vec<Step> {
         let (definition, listed) = rows.split_at(usize::from(self.keeps_shown).min(rows.len()));
+        if definition == [[None]] {
+            return vec![self.adopt(gateway)];
+        }
         let is_shown = |name: &&String| definition.iter().flatten().flatten().any(|sql| sql.contains(*name));
         let prefix = prefix(&self.table);
         let names = listed.iter().flatten().flatten().filter(|name| name.starts_with(&prefix));
@@ -113,5 +128,21 @@ impl Old {
             )
         };
         others.into_iter().map(drop).collect()
+    }
+
+    /// Makes a real table, which was taken over from SQLMesh, its own first generation.
+    fn adopt(&self, gateway: &str) -> Step {
+        let first =
+            TableName { name: prefix(&self.table) + "adopted", ..self.table.clone() }.sql(self.dialect);
+        let table = self.table.sql(self.dialect);
+        let rename = Statement::FirstOf(vec![
+            format!("SELECT * FROM {first} LIMIT 0"),
+            format!("ALTER TABLE {table} RENAME TO {first}"),
+        ]);
+        Step::new(
+            gateway,
+            "adopt",
+            vec![rename, Statement::Execute(format!("CREATE VIEW {table} AS SELECT * FROM {first}"))],
+        )
     }
 }

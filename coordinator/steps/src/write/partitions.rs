@@ -17,7 +17,7 @@ const DROPS_PER_STEP: usize = 20;
 
 /// `rows` is read more than once.
 pub fn replace(target: &Target, columns: &[Column], old: &Old, rows: &str) -> Result<Vec<Step>> {
-    if columns.is_empty() || matches!(old, Old::Matching(_)) {
+    if matches!(old, Old::Matching(_)) {
         return Ok(vec![overwrite(target, rows)]);
     }
     let (table, new) = (target.sql(), derived(rows, "mesh_new"));
@@ -61,7 +61,9 @@ pub fn overwrite(target: &Target, rows: &str) -> Step {
         let (table, names) = (target.sql(), target.names());
         let sql =
             format!("INSERT OVERWRITE {table} WITH ('partitionOverwriteMode' = 'dynamic') ({names})\n{rows}");
-        return target.step("publish", vec![Statement::Execute(sql)]);
+        // Only the setting lets the statement read the table too.
+        let session = vec![("spark.sql.sources.partitionOverwriteMode".to_owned(), "dynamic".to_owned())];
+        return Step { session, ..target.step("publish", vec![Statement::Execute(sql)]) };
     }
     let catalog =
         target.table.catalog.as_ref().or(target.warehouse.catalog.as_ref()).cloned().unwrap_or_default();

@@ -76,9 +76,7 @@ impl Writer<'_> {
                 !matches!(change, Change::Merge(_) | Change::Replace(Old::Matching(_)))
             }
             _ if !target.model.audits.is_empty() => false,
-            (Layout::Partitions(columns), Change::Replace(old)) => {
-                columns.is_empty() || matches!(old, Old::Matching(_))
-            }
+            (Layout::Partitions(_), change) => matches!(change, Change::Replace(Old::Matching(_))),
             (_, change) => !matches!(change, Change::Replace(Old::Matching(_))),
         };
         // Which of several rows for a key is kept can differ between two reads, so it is chosen first.

@@ -1,0 +1,6 @@
+project:
+  gateway: production
+state:
+  host: postgres.data.svc
+worker:
+  engineSecret: trino-credentials
