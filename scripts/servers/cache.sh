@@ -1,6 +1,6 @@
 # Sourced by the scripts: where things are installed, and how.
 
-cache=${MESH_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/mesh}
+cache=${MESH_CACHE:-$HOME/.cache/mesh}
 export SQLMESH__DISABLE_ANONYMIZED_ANALYTICS=true DO_NOT_TRACK=1
 
 say() { echo "$*" >&2; }

@@ -19,6 +19,6 @@ build_mesh() {
 
 # What the tests run besides mesh.
 use_test_tools() {
-  "$root/scripts/services" install python kubernetes chromium
+  "$root/scripts/services" install python kubernetes system
   export PATH=$cache/python/bin:$cache/kubernetes/bin:$PATH MESH_PYTHON=$cache/python/bin/python3
 }

@@ -21,12 +21,15 @@ install_python() {
 
 install_kubernetes() { conda_forge "$cache/kubernetes" kubernetes-helm kubernetes-server etcd; }
 
-install_chromium() {
-  command -v "${MESH_TEST_CHROMIUM:-chromium}" >/dev/null && return
-  need apt-get "to install Chromium; or install it yourself, and set MESH_TEST_CHROMIUM"
-  local as_root=(env DEBIAN_FRONTEND=noninteractive)
+# Chromium shows the web page. nss_wrapper gives the chart's test a DNS name of its own.
+install_system() {
+  local missing=() as_root=(env DEBIAN_FRONTEND=noninteractive)
+  command -v "${MESH_TEST_CHROMIUM:-chromium}" >/dev/null || missing+=(chromium)
+  [[ $(PATH=$PATH:/sbin ldconfig -p) == *libnss_wrapper.so* ]] || missing+=(libnss-wrapper)
+  ((${#missing[@]})) || return 0
+  need apt-get "to install ${missing[*]}; or install that yourself"
   ((EUID == 0)) || as_root=(sudo "${as_root[@]}")
-  say "installing Chromium, for the tests of the web page"
+  say "installing ${missing[*]}"
   "${as_root[@]}" apt-get update -qq
-  "${as_root[@]}" apt-get install -qq --no-install-recommends chromium >/dev/null
+  "${as_root[@]}" apt-get install -qq --no-install-recommends "${missing[@]}" >/dev/null
 }

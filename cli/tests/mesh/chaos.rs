@@ -1,15 +1,11 @@
 //! Random faults on real processes, and then a count of every row. `scripts/chaos` runs the long form.
 
 use std::collections::BTreeMap;
-use std::net::TcpListener;
-use std::process::Command;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use tempfile::TempDir;
-
-use crate::cluster::{Node, Proxy, engine_port, most_at_once, on_engines, via};
-use crate::harness::{Engine, Process, Project, port, repository};
+use crate::cluster::{Node, PrivatePostgres, Proxy, engine_port, most_at_once, on_engines, via};
+use crate::harness::{Engine, Process, Project, port};
 
 const FIRST_DAY: &str = "2020-01-01";
 const DAYS_IN_SOURCE: i64 = 3000;
@@ -47,39 +43,9 @@ fn setting(name: &str, default: u64) -> u64 {
     std::env::var(format!("MESH_CHAOS_{name}")).map_or(default, |text| text.parse().unwrap())
 }
 
-/// A Postgres that may be crashed. It holds the state, and the tables if it is the engine.
-struct PrivatePostgres {
-    folder: TempDir,
-    port: u16,
-}
-
-impl PrivatePostgres {
-    fn new() -> PrivatePostgres {
-        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-        let postgres = PrivatePostgres { folder: TempDir::new().unwrap(), port };
-        postgres.start();
-        postgres
-    }
-
-    fn control(&self, action: &str, argument: &str) -> bool {
-        let mut command = Command::new(repository().join("scripts/services"));
-        command.args(["private-postgres", action]).arg(self.folder.path()).arg(argument);
-        command.output().unwrap().status.success()
-    }
-
-    fn start(&self) {
-        crate::harness::wait_until("Postgres starts", || self.control("start", &self.port.to_string()));
-    }
-}
-
-impl Drop for PrivatePostgres {
-    fn drop(&mut self) {
-        self.control("stop", "immediate");
-    }
-}
-
 struct Chaos {
     project: Project,
+    /// It holds the state, and the tables too if it is the engine.
     postgres: PrivatePostgres,
     engine: Proxy,
     nodes: Vec<Node>,
@@ -142,7 +108,8 @@ fn write_models(project: &Project) {
 
 impl Chaos {
     fn new(engine: Engine, seed: u64) -> Chaos {
-        let (mut project, postgres) = (Project::new(engine), PrivatePostgres::new());
+        let (mut project, postgres) =
+            (Project::new(engine), PrivatePostgres::new(tempfile::tempdir().unwrap(), ""));
         project.configure(", concurrent_tasks: 3", &format!("  start: {FIRST_DAY}"));
         project.edit(
             "config.yaml",
@@ -223,10 +190,7 @@ impl Chaos {
                 frozen.signal("CONT");
                 self.coordinators.push(frozen);
             }
-            Fault::RestartPostgres => {
-                assert!(self.postgres.control("stop", "immediate"));
-                self.postgres.start();
-            }
+            Fault::RestartPostgres => self.postgres.crash_and_recover(),
         }
     }
 

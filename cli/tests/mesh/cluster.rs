@@ -2,11 +2,14 @@
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
+use std::process::Command;
 use std::sync::atomic::{AtomicU16, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
-use crate::harness::{Engine, Process, Project, port, wait_until};
+use tempfile::TempDir;
+
+use crate::harness::{Engine, Process, Project, port, repository, wait_until};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Direction {
@@ -156,6 +159,46 @@ fn start_worker(project: &Project, options: &str) -> (Process, u16) {
     wait_until("the worker listens", || process.has_ended() || port_in(process.log()).is_some());
     let port = port_in(process.log()).unwrap_or_else(|| panic!("the worker ended:\n{}", process.log()));
     (process, port)
+}
+
+pub fn free_port() -> u16 {
+    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
+/// A Postgres server of a test's own, with the database `mesh`.
+pub struct PrivatePostgres {
+    folder: TempDir,
+    options: String,
+    pub port: u16,
+}
+
+impl PrivatePostgres {
+    pub fn new(folder: TempDir, options: &str) -> PrivatePostgres {
+        let postgres = PrivatePostgres { folder, options: options.to_owned(), port: free_port() };
+        postgres.start();
+        postgres
+    }
+
+    pub fn crash_and_recover(&self) {
+        assert!(self.control("stop", &["immediate"]));
+        self.start();
+    }
+
+    fn start(&self) {
+        wait_until("Postgres starts", || self.control("start", &[&self.port.to_string(), &self.options]));
+    }
+
+    fn control(&self, action: &str, arguments: &[&str]) -> bool {
+        let mut command = Command::new(repository().join("scripts/services"));
+        command.args(["private-postgres", action]).arg(self.folder.path()).args(arguments);
+        command.output().unwrap().status.success()
+    }
+}
+
+impl Drop for PrivatePostgres {
+    fn drop(&mut self) {
+        self.control("stop", &["immediate"]);
+    }
 }
 
 /// The option that sends a command's work to these workers.

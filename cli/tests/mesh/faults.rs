@@ -10,7 +10,7 @@ const WAITING: &str = "FROM pg_stat_activity WHERE datname = current_database() 
 
 /// A Postgres project whose daily model `a` is loaded through 2025-01-01. The batch of each day in
 /// `gated` waits for its row to go. A batch fails if another is still computing its day.
-fn gated(settings: &str) -> Project {
+pub fn gated(settings: &str) -> Project {
     let project = Project::new(Engine::Postgres);
     project.sql(
         "CREATE TABLE gated (d date); CREATE SEQUENCE calls;
@@ -34,12 +34,12 @@ fn run_until(day: &str, nodes: &[Node]) -> String {
 }
 
 impl Project {
-    fn gate(&self, days: &str) {
+    pub fn gate(&self, days: &str) {
         self.sql(&format!("DELETE FROM gated; INSERT INTO gated SELECT unnest('{{{days}}}'::date[])"));
     }
 
     /// Waits until exactly this many batches are at their gates.
-    fn until_waiting(&self, count: usize) {
+    pub fn until_waiting(&self, count: usize) {
         self.until(&format!("count(*) = {count} {WAITING}"));
     }
 

@@ -233,12 +233,14 @@ impl Project {
 
     /// Starts `mesh` in the background.
     pub fn spawn(&self, line: &str) -> Process {
+        self.start(self.command(&words(line)))
+    }
+
+    /// Starts any program in the background.
+    pub fn start(&self, mut command: Command) -> Process {
         let log = self.path().join(format!(".log-{}", fastrand::u64(..)));
         let file = File::create(&log).unwrap();
-        Process {
-            child: self.command(&words(line)).stdout(file.try_clone().unwrap()).stderr(file).spawn().unwrap(),
-            log,
-        }
+        Process { child: command.stdout(file.try_clone().unwrap()).stderr(file).spawn().unwrap(), log }
     }
 
     fn output(&self, output: std::process::Output) -> Output {

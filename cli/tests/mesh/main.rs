@@ -7,6 +7,7 @@ mod daily;
 mod engine_values;
 mod faults;
 mod harness;
+mod helm;
 mod intervals;
 mod on_call;
 mod plans;
