@@ -5,5 +5,6 @@ mod changes;
 mod config;
 mod definitions;
 mod fixture;
+mod format;
 mod macros;
 mod seeds;

@@ -1,0 +1,44 @@
+"""Runs SQLMesh for reference.rs, all in one process since it is slow to start."""
+
+import json
+import sys
+from pathlib import Path
+
+from sqlmesh import Context
+
+
+def apply(folder: str, time: str) -> Context:
+    context = Context(paths=folder)
+    context.plan(auto_apply=True, no_prompts=True, skip_tests=True, execution_time=time)
+    return context
+
+
+def rebuilt(folder: str, time: str, edits: list[tuple[str, str, str]]) -> list[list[str]]:
+    """For each edit, the models that would get a new physical table."""
+    context = apply(folder, time)
+    deployed = {snapshot.table_name() for snapshot in context.snapshots.values()}
+    answers = []
+    for file, old, new in edits:
+        path = Path(folder, file)
+        original = path.read_text()
+        path.write_text(original.replace(old, new))
+        edited = Context(paths=folder)
+        plan = edited.plan_builder(skip_tests=True, execution_time=time).build()
+        tables = [s for s in plan.snapshots.values() if s.is_materialized and s.table_name() not in deployed]
+        answers.append(sorted(snapshot.model.name for snapshot in tables))
+        edited.close()
+        path.write_text(original)
+    return answers
+
+
+if __name__ == "__main__":
+    task, folder, time = sys.argv[1:]
+    if task == "init":
+        from sqlmesh.cli.project_init import init_example_project
+
+        init_example_project(folder, "duckdb")
+    elif task == "apply":
+        apply(folder, time).close()
+    else:
+        edits = json.loads(Path(folder, "edits.json").read_text())
+        Path(folder, "rebuilt.json").write_text(json.dumps(rebuilt(folder, time, edits)))
