@@ -6,6 +6,7 @@
 use std::sync::LazyLock;
 
 use mesh_sql::{Dialect, canonical};
+use mesh_time::Unit;
 use regex::Regex;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -72,7 +73,7 @@ impl Model {
         digest(
             json!([
                 VERSION,
-                self.shape(),
+                self.shape(self.unit),
                 self.layout(),
                 self.query(),
                 self.typed_columns(),
@@ -111,6 +112,7 @@ impl Model {
             Value::Null
         };
         let values = json!([
+            [self.name, self.default_catalog, self.gateway_catalog],
             [
                 self.project,
                 self.description,
@@ -139,7 +141,7 @@ impl Model {
         if self.data_hash() == old.data_hash() {
             return Change::Metadata;
         }
-        let keeps_rows = self.shape() == old.shape()
+        let keeps_rows = self.shape(old.unit) == old.shape(old.unit)
             && self.statements_on_rows() == old.statements_on_rows()
             && self.keeps_columns_of(old)
             && match (&self.kind, &old.kind, &self.body) {
@@ -147,14 +149,19 @@ impl Model {
                     includes(&json!(new.column_hashes), &json!(old.column_hashes))
                 }
                 (_, _, Body::None) => true,
-                _ if self.query() == old.query()
-                    && [self.variables(), self.definitions()] == [old.variables(), old.definitions()] =>
-                {
-                    true
-                }
-                _ => self.only_adds_columns_to(old),
+                _ => self.has_query_of(old) || self.only_adds_columns_to(old),
             };
         if keeps_rows { Change::NonBreaking } else { Change::Breaking }
+    }
+
+    /// False when the edit from `old` is only to how the same columns are stored.
+    pub fn may_have_other_columns(&self, old: &Model) -> bool {
+        !self.has_query_of(old) || self.typed_columns() != old.typed_columns() || self.kind != old.kind
+    }
+
+    fn has_query_of(&self, old: &Model) -> bool {
+        self.query() == old.query()
+            && [self.variables(), self.definitions()] == [old.variables(), old.definitions()]
     }
 
     /// The samples tell, as long as the edit is in nothing that they leave out.
@@ -181,8 +188,8 @@ impl Model {
             && old.typed_columns().iter().all(|column| columns.contains(column))
     }
 
-    /// The settings that decide which rows the table holds.
-    fn shape(&self) -> Value {
+    /// The settings that decide which rows the table holds. Another `unit` only cuts them up differently.
+    fn shape(&self, unit: Unit) -> Value {
         let sql = |sql: &String| canonical(sql, self.dialect);
         let all = |list: &[String]| list.iter().map(sql).collect::<Vec<_>>();
         let kind = match &self.kind {
@@ -215,7 +222,7 @@ impl Model {
             }
             _ => Value::Null,
         };
-        json!([self.kind.name(), kind, self.dialect, self.gateway, self.unit, self.lookback])
+        json!([self.kind.name(), kind, self.dialect, self.gateway, unit, self.lookback])
     }
 
     /// The settings that call for a new table with the same rows.

@@ -10,6 +10,7 @@ use crate::{Config, Error, Result, files, syntax};
 /// A bracket or a CASE that is wider than this, with its indent, is broken into lines.
 const WIDTH: usize = 80;
 const MAX_DEPTH: usize = 128;
+const MAX_PASSES: usize = 8;
 
 /// Reserved words, whose case cannot show in a column's name.
 const RESERVED: [&str; 41] = [
@@ -105,6 +106,18 @@ fn change(path: &Path, dialect: Dialect, by_default: bool) -> Result<Option<Chan
 
 /// One file's text in the standard layout. Jinja blocks stay as they are.
 pub fn format(text: &str, default: Dialect) -> Result<String> {
+    // A line break can part two symbols that were taken for one operator, so a second pass may differ.
+    let mut formatted = text.to_owned();
+    for _ in 0..MAX_PASSES {
+        let again = lay_out(&formatted, default)?;
+        if again == std::mem::replace(&mut formatted, again.clone()) {
+            break;
+        }
+    }
+    Ok(formatted)
+}
+
+fn lay_out(text: &str, default: Dialect) -> Result<String> {
     let (dialect, pieces) = cut(text, default)?;
     let mut output = String::new();
     for (at, piece) in pieces.iter().enumerate() {
@@ -135,7 +148,10 @@ fn statement(sql: &str, piece: &Piece, dialect: Dialect, is_followed: bool) -> R
     match piece.role {
         Role::Model | Role::Audit => printer.header(&nodes),
         Role::Query => printer.query(&nodes, 0),
-        _ => printer.inline(&nodes, 0),
+        _ => {
+            printer.keeps_case = true;
+            printer.inline(&nodes, 0);
+        }
     }
     if printer.in_line_comment && is_followed {
         printer.text.push('\n');
@@ -251,7 +267,9 @@ struct Printer<'a> {
     previous: Option<Token<'a>>,
     /// The last token was an operator that gets a space on each side.
     after_operator: bool,
-    /// Within `MODEL (...)` and macro calls, a word may be a value whose case matters.
+    /// The last token was a keyword, which a bracket does not follow at once.
+    after_keyword: bool,
+    /// Outside queries and within macro calls, a word may be a value whose case matters.
     keeps_case: bool,
 }
 
@@ -266,9 +284,14 @@ impl<'a> Printer<'a> {
         let trails = node.is_comment() && !node.on_new_line && !self.in_line_comment;
         let forced = self.in_line_comment || (node.is_comment() && node.on_new_line);
         let beside_symbol = |other: Option<&Token>| {
-            other.is_some_and(|other| other.kind == TokenKind::Symbol && syntax::nesting(other) == 0)
+            other.is_some_and(|other| {
+                other.kind == TokenKind::Symbol && syntax::nesting(other) == 0 && !other.is(",")
+            })
         };
-        let is_operator = token.is_any(&SPACED)
+        // Spark writes types with angle brackets, as in ARRAY<INT>, so only a number shows a comparison.
+        let compares =
+            token.is_any(&["<", ">"]) && next.is_some_and(|next| next.token.kind == TokenKind::Number);
+        let is_operator = (token.is_any(&SPACED) || compares)
             && (node.spaced || !beside_symbol(self.previous.as_ref()))
             && next
                 .is_some_and(|next| next.spaced || next.token.is("@") || !beside_symbol(Some(&next.token)));
@@ -279,10 +302,13 @@ impl<'a> Printer<'a> {
             self.text.push_str(&"  ".repeat(indent));
             (self.line_indent, self.pending) = (indent, None);
         } else if let Some(previous) = self.previous {
+            let wants_space =
+                (previous.is(")") && token.kind == TokenKind::Word) || (token.is("(") && self.after_keyword);
             let tight =
                 !node.is_comment() && (token.is_any(&[",", ")", "]"]) || previous.is_any(&["(", "["]));
             if !tight
                 && (node.spaced
+                    || wants_space
                     || node.is_comment()
                     || previous.is(",")
                     || is_operator
@@ -300,6 +326,7 @@ impl<'a> Printer<'a> {
         } else {
             token.text.trim_end().to_owned()
         });
+        self.after_keyword = is_keyword && !token.is_any(&["cast", "left", "right", "except"]);
         self.in_line_comment = token.text.starts_with("--");
         if node.is_comment() && node.on_new_line {
             self.line(self.line_indent);
@@ -387,6 +414,10 @@ impl<'a> Printer<'a> {
                 {
                     self.block(part, indent + 1);
                 } else {
+                    self.after_operator |= at > 0
+                        && part.token.is("(")
+                        && name.is_some_and(|name| name.token == property[at - 1].token)
+                        && indent == 0;
                     self.node(property, at, indent + 1);
                 }
             }
@@ -441,8 +472,9 @@ fn starts_clause(nodes: &[Node], at: usize) -> bool {
     let is_next = |word| after.is_some_and(|after| after.token.is(word));
     if nodes[at].token.is("@") {
         let is_clause = ["where", "group_by", "having", "order_by", "limit", "join"].into_iter().any(is_next);
+        let is_glued = !nodes[at].spaced && (before.is_name() || before.is("@"));
         return is_clause
-            && nodes[at].spaced
+            && !is_glued
             && !before.is_any(&JOINS)
             && nodes.get(at + 2).is_some_and(|open| open.token.is("("));
     }

@@ -33,7 +33,7 @@ const AUDITS: [(&str, &str, &str); 29] = [
     ("string_length_between(column := word, max_v := 2)", "2", "1"),
     ("valid_uuid(column := code)", "code", "word"),
     ("valid_url(column := link)", "link", "word"),
-    ("valid_email(column := mail)", "mail", "link"),
+    ("valid_email(column := mail)", ":= mail", ":= link"),
     ("valid_http_method(column := verb)", "verb", "word"),
     ("match_regex_pattern_list(column := word, patterns := ('^a', '_$'))", "_$", "x"),
     ("not_match_regex_pattern_list(column := word, patterns := ('x', '^_'))", "^_", "_"),
@@ -197,7 +197,7 @@ variables: {window_days: 3}
     project.mesh(&format!("plan prod --auto-approve --execution-time {NOW}"));
     assert_eq!(
         project.sql("SELECT origin, loaded_at FROM shop.picks WHERE id = 1"),
-        ["shop.picks,2025-03-05 00:00:00"]
+        ["shop.picks,2025-03-05 00:00:00+00:00"]
     );
     assert_eq!(project.sql("SELECT * FROM shop.crops ORDER BY 1"), ["fig,15", "yam,21"]);
     let counts = "SELECT (SELECT COUNT(*) FROM shop.prices), (SELECT COUNT(*) FROM shop.history), SUM(n) FROM shop.daily";

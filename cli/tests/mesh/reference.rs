@@ -4,11 +4,11 @@ use crate::harness::{Engine, Project, python_program, repository};
 
 const NOW: &str = "2025-03-05";
 
-fn sqlmesh(task: &str, project: &Project) {
+fn sqlmesh(task: &str, project: &Project, time: &str) {
     let script = repository().join("cli/tests/mesh/reference.py");
     let output = python_program("python")
         .arg(script)
-        .args([task, ".", NOW])
+        .args([task, ".", time])
         .current_dir(project.path())
         .output()
         .unwrap();
@@ -30,10 +30,10 @@ fn contents(project: &Project, schema: &str) -> Vec<String> {
 fn the_project_that_sqlmesh_init_writes_gives_the_same_rows() {
     let (theirs, ours) = (Project::empty(), Project::empty());
     for project in [&theirs, &ours] {
-        sqlmesh("init", project);
+        sqlmesh("init", project, "now");
     }
-    sqlmesh("apply", &theirs);
-    ours.plan(NOW).says("Passed 1 test");
+    sqlmesh("apply", &theirs, "now");
+    ours.plan("now").says("Passed 1 test");
     let expected = contents(&theirs, "sqlmesh_example");
     assert_eq!(expected.len(), 3);
     assert_eq!(contents(&ours, "sqlmesh_example"), expected);
@@ -41,7 +41,7 @@ fn the_project_that_sqlmesh_init_writes_gives_the_same_rows() {
 
 fn with_macros() -> Project {
     let project = Project::new(Engine::DuckDb);
-    project.configure("", "variables: {sizes: [1, 2], unit: km, wide: true}");
+    project.configure("", "  start: 2025-03-01\nvariables: {sizes: [1, 2], unit: km, wide: true}");
     project.write("seeds/points.csv", "id,x,y,Kind,ok\n1,1.5,2,a,True\n1,2.5,,b,False\n2,,3,a,True\n");
     project.write("macros/text.sql", "{% macro shout(column) %}UPPER({{ column }}){% endmacro %}");
     project.model(
@@ -94,7 +94,7 @@ fn with_macros() -> Project {
 #[test]
 fn built_in_macros_give_the_same_rows() {
     let (theirs, ours) = (with_macros(), with_macros());
-    sqlmesh("apply", &theirs);
+    sqlmesh("apply", &theirs, NOW);
     ours.plan(NOW);
     let expected = contents(&theirs, "shop");
     assert_eq!(expected.len(), 12);
@@ -148,7 +148,7 @@ const KEYED: &str = "models/keyed.sql";
 /// A file, some text in it, and what takes its place.
 type Edit = (&'static str, &'static str, &'static str);
 
-const EDITS: [Edit; 48] = [
+const EDITS: [Edit; 47] = [
     (DAILY, "SELECT id,", "select\n    ID ,"),
     (DAILY, "SELECT id,", "SELECT id, /* The key */"),
     (DAILY, "MODEL", "-- Sales by day\nMODEL"),
@@ -183,7 +183,6 @@ const EDITS: [Edit; 48] = [
     (DAILY, "@end_date", "@end_date LIMIT 1"),
     (DAILY, "@end_date", "@end_date;\nCREATE INDEX IF NOT EXISTS by_id ON @this_model (id)"),
     (DAILY, "@end_date", "@end_date;\nON_VIRTUAL_UPDATE_BEGIN; SELECT 1; ON_VIRTUAL_UPDATE_END"),
-    (TOTALS, "COUNT(*) AS n", "COUNT(*) AS n, MAX(id) AS top"),
     (TOTALS, "GROUP BY ALL", "GROUP BY ALL HAVING n > 0"),
     (TOTALS, "GROUP BY ALL", "GROUP BY ALL UNION ALL SELECT NULL, 0"),
     (TOTALS, "name shop.totals,", "name shop.totals, depends_on (shop.copy),"),
@@ -204,7 +203,8 @@ const EDITS: [Edit; 48] = [
 ];
 
 /// Edits that can change what descendants read, and that SQLMesh lets pass. Each has the tables that only we rebuild.
-const STRICTER: [(Edit, &[&str]); 4] = [
+const STRICTER: [(Edit, &[&str]); 5] = [
+    ((TOTALS, "COUNT(*) AS n", "COUNT(*) AS n, MAX(id) AS top"), &["shop.last"]),
     ((KEYED, "DISTINCT id,", "DISTINCT id, doubled,"), &["shop.last"]),
     ((KEYED, "unique_key id", "unique_key (id, day)"), &["shop.last"]),
     ((TOTALS, "SELECT day,", "SELECT day, id,"), &["shop.last"]),
@@ -219,7 +219,7 @@ fn edits_rebuild_the_same_tables() {
         "edits.json",
         &serde_json::to_string(&cases.iter().map(|(edit, _)| edit).collect::<Vec<_>>()).unwrap(),
     );
-    sqlmesh("rebuilt", &theirs);
+    sqlmesh("rebuilt", &theirs, NOW);
     let answers: Vec<Vec<String>> = serde_json::from_str(&theirs.read("rebuilt.json")).unwrap();
     assert_eq!(answers.len(), cases.len());
 

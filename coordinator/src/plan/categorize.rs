@@ -80,8 +80,9 @@ pub(super) fn categorize(facts: &Facts) -> Result<Verdict> {
         Categorize::Off => true,
     };
     let needs_category = edited_from.is_some() && !forward && facts.chosen.is_none() && unsure;
+    let widened = starred || edited_from.is_some_and(|old| model.may_have_other_columns(old));
     Ok(Verdict {
-        effect: Effect { category: Some(category), widened: own.is_some() },
+        effect: Effect { category: Some(category), widened },
         fate,
         direct: own.is_some(),
         needs_category,

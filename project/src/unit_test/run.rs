@@ -18,8 +18,9 @@ use crate::{Error, Kind, Model, RenderContext, Result, Rows, Source, Stage, Tabl
 pub(super) struct Trial<'a> {
     suite: &'a Suite<'a>,
     engine: Engine<'a>,
-    model: Model,
+    model: &'a Model,
     inputs: HashMap<String, (String, Vec<Column>)>,
+    variables: Vec<(String, Value)>,
     range: Range,
     execution_time: Option<Millis>,
     /// The first thing that went wrong while a table was resolved.
@@ -71,10 +72,18 @@ impl Engine<'_> {
 
 impl<'a> Trial<'a> {
     pub fn new(suite: &'a Suite<'a>, test: &UnitTest, engine: Engine<'a>) -> Result<Trial<'a>> {
-        let model = Model::clone(suite.project.find(&test.model)?);
+        let model = suite.project.find(&test.model)?;
         let (inputs, failure) = (HashMap::new(), RefCell::new(None));
-        let mut trial =
-            Trial { suite, engine, model, inputs, range: Range::new(0, DAY), execution_time: None, failure };
+        let mut trial = Trial {
+            suite,
+            engine,
+            model,
+            inputs,
+            variables: Vec::new(),
+            range: Range::new(0, DAY),
+            execution_time: None,
+            failure,
+        };
         let now = mesh_time::now();
         for (name, value) in test.body.get("vars").and_then(Value::as_object).into_iter().flatten() {
             let text = yaml::plain(value);
@@ -84,7 +93,7 @@ impl<'a> Trial<'a> {
                 "execution_time" | "latest" => {
                     trial.execution_time = Some(mesh_time::parse_time(&text, now)?)
                 }
-                name => drop(trial.model.scope.variables.insert(name.to_owned(), value.clone())),
+                name => trial.variables.push((name.to_owned(), value.clone())),
             }
         }
         for (name, rows) in test.body.get("inputs").and_then(Value::as_object).into_iter().flatten() {
@@ -138,7 +147,7 @@ impl<'a> Trial<'a> {
 
     /// A query that gives the model's rows.
     pub fn sql(&self) -> Result<String> {
-        self.sql_of(&self.model)
+        self.sql_of(self.model)
     }
 
     fn sql_of(&self, model: &Model) -> Result<String> {
@@ -151,6 +160,8 @@ impl<'a> Trial<'a> {
             return Err(error);
         }
         let dialect = self.engine.dialect;
+        let mut model = model.clone();
+        model.scope.variables.extend(self.variables.iter().cloned());
         let rendered = model.render(&RenderContext {
             engine: dialect,
             range: self.range,

@@ -20,6 +20,7 @@ fn each_edit_has_its_category() {
             Change::Metadata,
         ),
         ("batch_size 2", "batch_size 9, forward_only true", Change::Metadata),
+        ("name a.m", "name a.other", Change::Metadata),
         ("id,", "id, 1 AS n,", Change::NonBreaking),
         ("owner x", "stamp v2, partitioned_by id", Change::NonBreaking),
         ("@end_ds", "@end_ds; CREATE INDEX i ON @this_model (id)", Change::NonBreaking),
@@ -30,7 +31,7 @@ fn each_edit_has_its_category() {
         ("@end_ds", "@execution_ds", Change::Breaking),
         ("@end_ds", "@IF(@runtime_stage = 'loading', @end_ds, @start_ds)", Change::Breaking),
         ("batch_size 2", "lookback 1", Change::Breaking),
-        ("owner x", "cron '@hourly'", Change::Breaking),
+        ("owner x", "cron '@hourly'", Change::NonBreaking),
     ] {
         let (old, new) = (parse(BASE), parse(&BASE.replace(from, to)));
         assert_eq!(new.change_from(&old), expected, "{to}");

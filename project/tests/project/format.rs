@@ -18,7 +18,62 @@ where id in(select 1)or id is distinct from 2 group by 1,2 order by id desc limi
 JINJA_STATEMENT_BEGIN;  {{ 'kept   as is' }} JINJA_END;
 ";
 
-const TIDY: &str = "";
+const TIDY: &str = "-- Orders
+MODEL (
+  name shop.m,
+  kind incremental_by_time_range (
+    time_column d,
+    lookback 2 -- late rows
+  ),
+  tags (a, b),
+  audits (
+    not_null(columns := (id, d))
+  )
+);
+
+@DEF(n, 2);
+
+create table if not exists log(n int);
+
+WITH a AS (
+  SELECT
+    id,
+    x.end
+  FROM shop.raw x
+  WHERE
+    d BETWEEN @start_ds AND @end_ds
+    AND l@>m
+)
+SELECT
+  id, -- The key
+  /* above */
+  @EACH([1, 2], x->x as c_@{x}_y),
+  count(*) filter(WHERE id > 1) AS n,
+  CASE
+    WHEN aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa = 1 THEN 'one'
+    WHEN bbbbbbbbbbbbbbbbbbbbbbbb = 2 THEN 'two'
+    ELSE 'x'
+  END AS word
+FROM a
+LEFT JOIN b
+  ON a.id = b.id
+  AND LEFT(b.s, 1) = 'x'
+-- only some
+WHERE
+  id IN (
+    SELECT
+      1
+  )
+  OR id IS DISTINCT FROM 2
+GROUP BY
+  1,
+  2
+ORDER BY
+  id DESC
+LIMIT 5;
+
+JINJA_STATEMENT_BEGIN;  {{ 'kept   as is' }} JINJA_END;
+";
 
 #[test]
 fn lays_out_a_file() {
