@@ -295,7 +295,15 @@ impl<'a> Printer<'a> {
             && (node.spaced || !beside_symbol(self.previous.as_ref()))
             && next
                 .is_some_and(|next| next.spaced || next.token.is("@") || !beside_symbol(Some(&next.token)));
-        if self.text.is_empty() {
+        // A space within `a_@{x}_b` would change what it expands to.
+        let is_part = |part: &Token| {
+            part.is_any(&["@", "{", "}"]) || matches!(part.kind, TokenKind::Word | TokenKind::Number)
+        };
+        let is_glued = |previous: Token| {
+            (previous.is("@") && !node.is_comment())
+                || (is_part(&previous) && is_part(&token) && (token.is("@") || previous.is("}")))
+        };
+        if self.text.is_empty() || (!node.spaced && self.previous.is_some_and(is_glued)) {
             self.pending = None;
         } else if let Some(indent) = self.pending.or(forced.then_some(indent)).filter(|_| !trails) {
             self.text.push('\n');
@@ -444,7 +452,7 @@ impl<'a> Printer<'a> {
             let (head, body) = clause.split_at(comments + keywords);
             self.inline(head, indent);
             match head.get(comments).map(|first| first.token) {
-                Some(_) if body.first().is_some_and(|first| first.token.is("on")) && body.len() > 2 => {
+                Some(_) if matches!(body, [on, keys, _, ..] if on.token.is("on") && keys.token.is("(")) => {
                     self.inline(&body[..2], indent);
                     self.list(&body[2..], indent + 1);
                 }

@@ -202,7 +202,7 @@ variables: {window_days: 3}
     assert_eq!(project.sql("SELECT * FROM shop.crops ORDER BY 1"), ["fig,15", "yam,21"]);
     let counts = "SELECT (SELECT COUNT(*) FROM shop.prices), (SELECT COUNT(*) FROM shop.history), SUM(n) FROM shop.daily";
     assert_eq!(project.sql(counts), ["2,2,2"]);
-    project.try_mesh("--gateway cluster fetchdf 'SELECT 1'").says("NOT_SET");
+    project.try_mesh("--gateway cluster fetchdf 'SELECT 1'").says("Spark Connect URL");
 }
 
 fn tested_project() -> Project {
@@ -343,4 +343,17 @@ fn format_rewrites_files_and_changes_no_plan() {
         "model (\n  name shop.m,\n  kind FULL\n);\n\nSELECT\n  1 AS a, -- One\n  2 AS b\n"
     );
     assert_eq!(project.json(&format!("plan --execution-time {NOW}"))["has_changes"], false);
+}
+
+#[test]
+fn two_models_with_one_text_have_a_table_each() {
+    let project = Project::new(Engine::DuckDb);
+    project.model("one", "kind INCREMENTAL_UNMANAGED", "SELECT @model_name AS origin");
+    project.plan(NOW);
+    project.model("two", "kind INCREMENTAL_UNMANAGED", "SELECT @model_name AS origin");
+    project.plan(NOW);
+    assert_eq!(
+        project.sql("SELECT * FROM shop.one UNION ALL SELECT * FROM shop.two"),
+        ["shop.one", "shop.two"]
+    );
 }

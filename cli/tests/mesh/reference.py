@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 from sqlmesh import Context
+from sqlmesh.core.console import configure_console
 
 
 def apply(folder: str, time: str) -> Context:
@@ -32,6 +33,7 @@ def rebuilt(folder: str, time: str, edits: list[tuple[str, str, str]]) -> list[l
 
 
 if __name__ == "__main__":
+    configure_console()
     task, folder, time = sys.argv[1:]
     if task == "init":
         from sqlmesh.cli.project_init import init_example_project

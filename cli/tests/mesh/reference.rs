@@ -12,7 +12,7 @@ fn sqlmesh(task: &str, project: &Project, time: &str) {
         .current_dir(project.path())
         .output()
         .unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&[output.stdout, output.stderr].concat()));
 }
 
 /// Every view of a schema, with its columns' names and its rows.

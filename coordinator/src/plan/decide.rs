@@ -148,8 +148,11 @@ impl Planner<'_> {
         let counted = self
             .parents(&parents)
             .filter(|p| self.inputs.models[self.positions[&p.version.model]].0.kind != Kind::External);
+        // Without its name, two models with one text would share a table.
         let fingerprint = hash(
-            [data_part(key)].into_iter().chain(counted.map(|parent| parent.version.fingerprint.as_str())),
+            [name.as_str(), data_part(key)]
+                .into_iter()
+                .chain(counted.map(|parent| parent.version.fingerprint.as_str())),
         );
         let old = ledger.version_in(self.base, &name).map(|old| &**old);
         let in_prod = ledger.prod().and_then(|prod| ledger.version_in(prod, &name)).map(|version| &**version);

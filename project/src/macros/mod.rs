@@ -328,6 +328,11 @@ impl<'a> Expander<'a> {
             let sql = items.join(if whole_statement { ";\n" } else { ", " });
             self.spend(sql.len())?;
             output.push(&sql);
+            if tokens.get(close + 1).is_some_and(|next| {
+                next.kind != TokenKind::Space && !next.is_any(&[",", ")", "]", ".", "::", ";"])
+            }) {
+                output.sql.push(' ');
+            }
         } else if !output.take_back(&[","]) && tokens.get(after).is_some_and(|comma| comma.is(",")) {
             return Ok(after + 1);
         }
