@@ -79,7 +79,7 @@ fn with_macros() -> Project {
         ("spine", "SELECT * FROM (@DATE_SPINE('month', '2025-01-01', '2025-03-01'))"),
         (
             "times",
-            "SELECT @execution_ds AS a, @execution_ts AS b, @execution_date AS c, @execution_tstz AS d, @execution_millis AS e, @execution_hour AS f",
+            "SELECT @execution_ds AS a, @execution_ts AS b, @execution_date AS c, @execution_tstz AS d, @execution_millis::BIGINT AS e, @execution_hour AS f",
         ),
         (
             "jinja",
