@@ -33,11 +33,20 @@ pub(crate) trait Engine: Send + Sync {
     async fn prepare(&self, step: &Step, comment: &str) -> Result<Prepared>;
 
     /// Given a [`Prepared::fence`] from any process, makes sure that its session never writes again.
-    async fn stop(&self, fence: Value) -> Result<Settled>;
+    async fn stop(&self, fence: Value, writer: Writer) -> Result<Settled>;
 
     async fn describe(&self, pre: &[String], query: &str) -> Result<Vec<Column>>;
 
     async fn fetch(&self, sql: &str) -> Result<Batches>;
+}
+
+/// What is known of the worker whose step is being stopped.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Writer {
+    /// It will send nothing more.
+    Ended,
+    /// It may be dead, or wake and go on.
+    Unknown,
 }
 
 pub(crate) struct Prepared {

@@ -7,6 +7,7 @@ use mesh_proto::{CallError, Evidence, Failure, FailureClass, Handle, Settled, St
 use mesh_sql::Dialect;
 use serde::{Deserialize, Serialize};
 
+use crate::engine::Writer;
 use crate::gateway::Gateway;
 
 /// Iceberg keeps snapshots at least this long, and markers are kept longer. After it, that there is
@@ -60,10 +61,14 @@ pub(crate) fn handle(
     Handle { query_id, fence: serde_json::json!(Fence { engine, is_whole, lookup }).to_string() }
 }
 
-pub(crate) async fn settle(gateway: &Arc<Gateway>, handle: &Handle) -> Result<Settled, CallError> {
+pub(crate) async fn settle(
+    gateway: &Arc<Gateway>,
+    handle: &Handle,
+    writer: Writer,
+) -> Result<Settled, CallError> {
     let fence: Fence = mesh_proto::wire::decode(handle.fence.as_bytes())?;
-    let stopped = tokio::time::timeout(STOP_LIMIT, gateway.engine.stop(fence.engine)).await;
-    let too_slow = |_| Err(Failure::new(FailureClass::Passing, "the statement has not ended yet"));
+    let stopped = tokio::time::timeout(STOP_LIMIT, gateway.engine.stop(fence.engine, writer)).await;
+    let too_slow = |_| Err(Failure::new(FailureClass::Passing, "the engine may still run the statement"));
     let settled = stopped.unwrap_or_else(too_slow).map_err(|failure| gateway.redact(failure))?;
     match (settled, fence.lookup) {
         _ if !fence.is_whole => Ok(Settled::Unknown),

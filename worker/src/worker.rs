@@ -16,7 +16,7 @@ use mesh_proto::{
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
-use crate::engine::Session;
+use crate::engine::{Session, Writer};
 use crate::fence;
 use crate::gateway::{Gateway, Gateways};
 use crate::metrics::Metrics;
@@ -161,21 +161,15 @@ impl Worker {
         sender.send_replace(Some(result));
     }
 
-    /// Ends a step of this worker's own. Gives its outcome if that alone makes it certain.
-    async fn stop_own(&self, step_id: &str, gateway: &Gateway, handle: &Handle) -> Option<Settled> {
+    /// Ends a step if it is this worker's own, and gives its result.
+    async fn stop_own(&self, step_id: &str, handle: &Handle) -> Option<StepResult> {
         let (cancel, result) = {
             let steps = self.steps();
             let entry = steps.by_id.get(step_id).filter(|entry| entry.handle == *handle)?;
             (entry.cancel.clone(), entry.result.clone())
         };
         cancel.cancel();
-        let result = ended(result).await.ok()?;
-        match &result.failure {
-            Some(failure) => failure.settled.then_some(Settled::Stopped),
-            None if !result.is_blocked() => Some(Settled::Committed),
-            None if gateway.warehouse.has_transactions() => Some(Settled::Stopped),
-            None => Some(Settled::Unknown),
-        }
+        ended(result).await.ok()
     }
 }
 
@@ -255,9 +249,15 @@ impl WorkerApi for Worker {
 
     async fn settle(&self, step_id: &str, gateway: &str, handle: &Handle) -> Result<Settled, CallError> {
         let gateway = self.0.gateways.get(gateway).await?;
-        let settled = match self.stop_own(step_id, &gateway, handle).await {
-            Some(settled) => settled,
-            None => fence::settle(&gateway, handle).await?,
+        let settled = match self.stop_own(step_id, handle).await {
+            None => fence::settle(&gateway, handle, Writer::Unknown).await?,
+            Some(StepResult { failure: Some(Failure { settled: true, .. }), .. }) => Settled::Stopped,
+            Some(StepResult { failure: Some(_), .. }) => {
+                fence::settle(&gateway, handle, Writer::Ended).await?
+            }
+            Some(result) if !result.is_blocked() => Settled::Committed,
+            Some(_) if gateway.warehouse.has_transactions() => Settled::Stopped,
+            Some(_) => Settled::Unknown,
         };
         self.0.metrics.settled(settled);
         tracing::debug!(step = step_id, query = handle.query_id, ?settled, "step settled");

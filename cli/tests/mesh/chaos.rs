@@ -8,7 +8,7 @@ use crate::cluster::{Node, PrivatePostgres, Proxy, engine_port, most_at_once, on
 use crate::harness::{Engine, Process, Project, port};
 
 const FIRST_DAY: &str = "2020-01-01";
-const DAYS_IN_SOURCE: i64 = 3000;
+const DAYS_IN_SOURCE: i64 = 30_000;
 const ROWS_A_DAY: i64 = 3;
 const LIMIT: usize = 2;
 const LEASE: Duration = Duration::from_secs(3);
@@ -67,7 +67,11 @@ fn write_models(project: &Project) {
             "date_add(DATE '$D', CAST(n / 3 AS int))",
             "CAST(reflect('java.lang.System', 'currentTimeMillis') AS double) / 1000",
         ),
-        _ => ("UNNEST(sequence(0, $N - 1)) AS t(n)", "date_add('day', n / 3, DATE '$D')", "0"),
+        _ => (
+            "(SELECT a * 100 + b AS n FROM UNNEST(sequence(0, $N / 100 - 1)) AS x(a), UNNEST(sequence(0, 99)) AS y(b))",
+            "date_add('day', n / 3, DATE '$D')",
+            "0",
+        ),
     };
     let query = format!("SELECT n, {date} AS d FROM {numbers}");
     project.source(
@@ -79,7 +83,7 @@ fn write_models(project: &Project) {
         project.sql(
             "CREATE SEQUENCE over_limit; CREATE FUNCTION slot() RETURNS int LANGUAGE sql AS $$
                SELECT CASE WHEN pg_try_advisory_xact_lock(1) THEN 0 WHEN pg_try_advisory_xact_lock(2) THEN 0
-                 ELSE nextval('over_limit') END FROM pg_sleep(0.1) $$",
+                 ELSE nextval('over_limit') END FROM pg_sleep(0.4) $$",
         );
     }
     let began = if project.engine == Engine::Spark { "CAST(now() AS double)" } else { "0" };

@@ -161,12 +161,22 @@ impl Driver {
     /// only the engine can fence a statement.
     async fn settle(&self, step: &Step, at: &Registration, setback: Setback) -> StepEnd {
         let handle = Handle { query_id: at.query_id.clone(), fence: at.handle.clone() };
-        let settling = self.shared.workers.insist(false, |api| {
-            let (id, gateway, handle) = (at.step.clone(), step.gateway.clone(), handle.clone());
-            Box::pin(async move { api.settle(&id, &gateway, &handle).await })
-        });
+        // Its own worker is asked first: only that can stop a read, and knows what it will never start.
+        let own = self.shared.workers.answering(&at.worker);
+        let settling = async {
+            if let Some(api) = own
+                && let Ok(settled) = api.settle(&at.step, &step.gateway, &handle).await
+            {
+                return Ok(settled);
+            }
+            let anyone = self.shared.workers.insist(false, |api| {
+                let (id, gateway, handle) = (at.step.clone(), step.gateway.clone(), handle.clone());
+                Box::pin(async move { api.settle(&id, &gateway, &handle).await })
+            });
+            anyone.await.map(|(_, settled)| settled)
+        };
         let settled = match settling.await {
-            Ok((_, settled)) => settled,
+            Ok(settled) => settled,
             Err(error) => return StepEnd::Abandoned(Some(error.into())),
         };
         match settled {

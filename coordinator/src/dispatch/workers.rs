@@ -292,6 +292,15 @@ impl Workers {
         }
     }
 
+    /// The worker at `address`, unless it has stopped answering.
+    pub(super) fn answering(&self, address: &str) -> Option<Arc<dyn WorkerApi>> {
+        let pool = self.lock();
+        pool.members
+            .get(address)
+            .filter(|member| matches!(member.health, Some(Ok(_))))
+            .map(|member| member.api.clone())
+    }
+
     pub(super) fn seat_on(&self, address: &str) -> Option<Seat<'_>> {
         let mut pool = self.lock();
         let member = pool.members.get_mut(address)?;

@@ -12,7 +12,7 @@ use crate::{Audits, Result, Target, join};
 
 const SAMPLE_ROWS: usize = 5;
 /// Each subquery adds stages to a Trino query, which may have only so many.
-const MAX_SUBQUERIES: usize = 24;
+const MAX_SUBQUERIES: usize = 12;
 
 /// A read-only step that audits what the table holds in a range.
 pub fn audit(target: &Target, range: Range, audits: Audits) -> Result<Option<Step>> {

@@ -2,14 +2,18 @@
 
 use mesh_project::RenderedAudit;
 use mesh_proto::{Finding, Step, StepResult};
-use mesh_sql::TableName;
-use mesh_time::{Range, RangeSet};
+use mesh_sql::{Dialect, TableName};
+use mesh_time::{Range, RangeSet, Unit};
 use serde::{Deserialize, Serialize};
 
 use crate::audit::check_statements;
 use crate::change::{Change, Old};
+use crate::columns::base_type;
 use crate::write::publish;
 use crate::{Batch, Result, Target, audit, hooks, join};
+
+/// By default, Trino fails a statement that writes more partitions.
+const MAX_PARTITIONS: u64 = 100;
 
 /// A batch that is written, and not yet audited or published.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -89,15 +93,46 @@ pub fn verdicts(batches: &[&Deferred], result: &StepResult) -> Vec<Vec<Finding>>
     batches.iter().map(of_batch).collect()
 }
 
-/// Moves the staged batches into the table, in one commit where the format has one. The steps can be
+/// Moves the staged batches into the table, in as few commits as the engine allows. The steps can be
 /// repeated.
 pub fn publish_together(target: &Target, batches: &[&Deferred]) -> Result<Vec<Step>> {
     let staged: Vec<&Deferred> = batches.iter().copied().filter(|batch| batch.staging.is_some()).collect();
-    let Some(first) = staged.first() else { return Ok(Vec::new()) };
-    let change = Change::Replace(Old::Ranges(ranges(&staged)));
-    let mut steps = publish(target, &first.partitioned_by, &change, &staged_rows(target, &staged))?;
-    steps.iter_mut().for_each(|step| drop(step.session.splice(..0, first.session.clone())));
+    let mut steps = Vec::new();
+    let mut open = 0;
+    let fit_together = |previous: &&Deferred, next: &&Deferred| {
+        open += most_partitions(target, previous);
+        let fits = open + most_partitions(target, next) <= MAX_PARTITIONS;
+        open *= u64::from(fits);
+        fits
+    };
+    for group in staged.chunk_by(fit_together) {
+        let change = Change::Replace(Old::Ranges(ranges(group)));
+        for mut step in publish(target, &group[0].partitioned_by, &change, &staged_rows(target, group))? {
+            step.session.splice(..0, group[0].session.clone());
+            steps.push(step);
+        }
+    }
     Ok(steps)
+}
+
+/// The most partitions that a batch writes. Where that is not known, it is published alone.
+fn most_partitions(target: &Target, batch: &Deferred) -> u64 {
+    let Ok(Some(time)) = target.time_column() else { return MAX_PARTITIONS };
+    let is_by_day = |partition: &String| {
+        let function = partition.split_once('(').map(|(name, _)| name.trim().to_lowercase());
+        let is_coarse = function.map_or(!base_type(&time.data_type).starts_with("timestamp"), |name| {
+            ["day", "month", "year"].contains(&name.trim_end_matches('s'))
+        });
+        is_coarse && target.mentions(partition, time)
+    };
+    match target.partitions(&batch.partitioned_by) {
+        _ if target.dialect() != Dialect::Trino => 0,
+        Ok(partitions) if partitions.is_empty() => 0,
+        Ok(partitions) if partitions.iter().all(is_by_day) => {
+            target.model.unit.min(Unit::Day).count(batch.range)
+        }
+        _ => MAX_PARTITIONS,
+    }
 }
 
 fn staged_rows(target: &Target, batches: &[&Deferred]) -> String {

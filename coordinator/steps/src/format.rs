@@ -2,7 +2,7 @@
 
 use mesh_connection::Warehouse;
 use mesh_project::{Kind, Model};
-use mesh_sql::{Column, Dialect, TableName, tokenize};
+use mesh_sql::{Column, Dialect, TableName};
 
 use crate::columns::base_type;
 use crate::{Result, Target};
@@ -103,10 +103,7 @@ impl Target<'_> {
         let mut partitions = partitioned_by.to_vec();
         if let Kind::TimeRange { time_column, partition_by_time_column: true, .. } = &self.model.kind {
             let column = self.column(time_column, "time_column")?;
-            let is_used = partitions
-                .iter()
-                .flat_map(|sql| tokenize(sql, self.dialect()).unwrap_or_default())
-                .any(|token| token.name(self.dialect()).is_some_and(|name| self.find(&name) == Some(column)));
+            let is_used = partitions.iter().any(|sql| self.mentions(sql, column));
             let (name, is_timestamp) =
                 (self.ident(column), base_type(&column.data_type).starts_with("timestamp"));
             match (self.format()?, self.dialect()) {

@@ -3,7 +3,7 @@
 use mesh_connection::Warehouse;
 use mesh_project::Rendered;
 use mesh_proto::{Statement, Step, only_changes_session};
-use mesh_sql::{Dialect, TokenKind, tokenize};
+use mesh_sql::{Dialect, TokenKind, split_statements, tokenize};
 
 /// The first words of a statement, in lower case.
 fn opening(sql: &str, dialect: Dialect) -> Vec<String> {
@@ -12,7 +12,11 @@ fn opening(sql: &str, dialect: Dialect) -> Vec<String> {
 }
 
 /// Whether running the statement twice does no more than running it once. In doubt, no.
-pub(crate) fn is_repeatable(sql: &str, dialect: Dialect) -> bool {
+pub(crate) fn is_repeatable(script: &str, dialect: Dialect) -> bool {
+    parts(script, dialect).into_iter().all(|sql| is_harmless_twice(sql, dialect))
+}
+
+fn is_harmless_twice(sql: &str, dialect: Dialect) -> bool {
     const HARMLESS: &[&str] = &[
         "analyze", "comment", "grant", "revoke", "install", "load", "optimize", "refresh", "uncache",
         "vacuum", "pragma",
@@ -28,12 +32,19 @@ pub(crate) fn is_repeatable(sql: &str, dialect: Dialect) -> bool {
 
 /// A step is a transaction already, and one that ended early would show half of a batch.
 pub(crate) fn statements(dialect: Dialect, all: &[String]) -> impl Iterator<Item = Statement> {
-    let controls_transaction = move |sql: &&String| {
-        opening(sql, dialect)
-            .first()
-            .is_some_and(|word| ["begin", "start", "commit", "end"].contains(&word.as_str()))
+    let controls_transaction = move |sql: &str| {
+        let words = opening(sql, dialect);
+        words.len() <= 2
+            && words.first().is_some_and(|word| ["begin", "start", "commit", "end"].contains(&word.as_str()))
     };
-    all.iter().filter(move |sql| !controls_transaction(sql)).cloned().map(Statement::User)
+    let each = all.iter().flat_map(move |script| parts(script, dialect));
+    each.filter(move |sql| !controls_transaction(sql)).map(|sql| Statement::User(sql.to_owned()))
+}
+
+/// DuckDB and Postgres take several statements as one, as dbt's hooks often are.
+fn parts(script: &str, dialect: Dialect) -> Vec<&str> {
+    let parts = split_statements(script, dialect).ok();
+    parts.filter(|_| matches!(dialect, Dialect::DuckDb | Dialect::Postgres)).unwrap_or(vec![script])
 }
 
 /// Steps for statements of the user's own. Each step repeats the earlier ones that set up its session.

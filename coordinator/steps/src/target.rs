@@ -74,6 +74,14 @@ impl Target<'_> {
         }
     }
 
+    pub(crate) fn mentions(&self, expression: &str, column: &Column) -> bool {
+        let tokens = tokenize(expression, self.dialect()).unwrap_or_default();
+        tokens
+            .iter()
+            .filter_map(|token| token.name(self.dialect()))
+            .any(|name| self.find(&name) == Some(column))
+    }
+
     pub(crate) fn ident(&self, column: &Column) -> String {
         self.dialect().ident(&column.name)
     }

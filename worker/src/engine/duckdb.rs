@@ -17,7 +17,7 @@ use serde_json::Value;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 
-use super::{Answer, Engine, Prepared, Result, Session, has_user_statements};
+use super::{Answer, Engine, Prepared, Result, Session, Writer, has_user_statements};
 
 const SQL: Dialect = Dialect::DuckDb;
 /// Users open the file with their own clients, and those before 2.0 cannot read its format.
@@ -132,7 +132,7 @@ impl Engine for DuckDb {
         Ok(Prepared { session: Box::new(session), query_id: String::new(), fence: Value::Null })
     }
 
-    async fn stop(&self, _: Value) -> Result<Settled> {
+    async fn stop(&self, _: Value, _: Writer) -> Result<Settled> {
         Ok(Settled::Unknown)
     }
 

@@ -21,7 +21,7 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 
 use super::text::typed_batch;
-use super::{Answer, Engine, Prepared, Result, Session, has_user_statements, read_fence};
+use super::{Answer, Engine, Prepared, Result, Session, Writer, has_user_statements, read_fence};
 
 const SQL: Dialect = Dialect::Postgres;
 const ROWS_PER_BATCH: usize = 4096;
@@ -183,7 +183,7 @@ impl Engine for Postgres {
         })
     }
 
-    async fn stop(&self, fence: Value) -> Result<Settled> {
+    async fn stop(&self, fence: Value, _: Writer) -> Result<Settled> {
         let Fence { pid, transaction, epoch } = read_fence(fence)?;
         let mut link = self.connect().await?;
         // A backend that has gone on to another transaction is left alone. Only the user that signed

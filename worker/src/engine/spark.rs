@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::text::{insert_statements, is_nested};
-use super::{Answer, Engine, Prepared, Result, Session, fenced_writes, read_fence, settled_together};
+use super::{Answer, Engine, Prepared, Result, Session, Writer, fenced_writes, read_fence, settled_together};
 use protocol::{Operation, Remote, Server, SessionId, new_id};
 
 const SQL: Dialect = Dialect::Spark;
@@ -69,7 +69,7 @@ impl Engine for Spark {
         Ok(Prepared { session: Box::new(session), query_id, fence })
     }
 
-    async fn stop(&self, fence: Value) -> Result<Settled> {
+    async fn stop(&self, fence: Value, _: Writer) -> Result<Settled> {
         let Fence { session, operations } = read_fence(fence)?;
         let remote = Remote { server: self.0.clone(), id: session };
         let mut outcomes = Vec::new();

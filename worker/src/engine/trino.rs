@@ -15,7 +15,8 @@ use mesh_sql::{Column, Dialect, TableName};
 use serde_json::{Value, json};
 
 use super::text::{insert_statements, is_nested, typed_batch};
-use super::{Answer, Engine, Prepared, Result, Session, fenced_writes, read_fence, settled_together};
+use super::{Answer, Engine, Prepared, Result, Session, Writer, fenced_writes, read_fence, settled_together};
+use fence::{Effect, Write};
 use protocol::{Http, Query, Registration, Settings};
 
 const SQL: Dialect = Dialect::Trino;
@@ -52,24 +53,28 @@ impl Engine for Trino {
         });
         let mut settings = self.settings_after(&step.session, by_user.collect()).await?;
         settings.tags = step.tags.iter().map(|(key, value)| format!("{key}={value}")).collect();
-        let mut writes = VecDeque::new();
-        for sql in fenced_writes(step, SQL) {
-            writes.push_back((sql.to_owned(), self.0.register(&settings, &format!("{comment}{sql}")).await?));
+        let statements = fenced_writes(step, SQL);
+        let mut writes = Vec::new();
+        for sql in &statements {
+            let registration = self.0.register(&settings, &format!("{comment}{sql}")).await?;
+            writes.push(Write { registration, effect: Effect::of(sql) });
         }
-        let registrations: Vec<&Registration> = writes.iter().map(|(_, registration)| registration).collect();
-        let query_id = registrations.last().map(|last| last.id.clone()).unwrap_or_default();
-        let fence = json!(registrations);
+        let query_id = writes.last().map(|last| last.registration.id.clone()).unwrap_or_default();
+        let fence = json!(writes);
+        let writes = statements
+            .into_iter()
+            .map(str::to_owned)
+            .zip(writes.into_iter().map(|write| write.registration))
+            .collect();
         let session = Statements { http: self.0.clone(), settings, comment: comment.to_owned(), writes };
         Ok(Prepared { session: Box::new(session), query_id, fence })
     }
 
-    async fn stop(&self, fence: Value) -> Result<Settled> {
-        let registrations: Vec<Registration> = read_fence(fence)?;
-        let mut outcomes = Vec::new();
-        // The last goes first, so that the writer cannot move on to one that is not yet cancelled.
-        for registration in registrations.iter().rev() {
-            outcomes.push(fence::stop(&self.0, registration).await?);
-        }
+    async fn stop(&self, fence: Value, writer: Writer) -> Result<Settled> {
+        let writes: Vec<Write> = read_fence(fence)?;
+        let outcomes =
+            futures::future::try_join_all(writes.iter().map(|write| fence::stop(&self.0, write, writer)))
+                .await?;
         Ok(settled_together(&outcomes))
     }
 

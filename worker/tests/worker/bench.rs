@@ -17,23 +17,30 @@ pub fn unique() -> String {
     format!("t{}", uuid::Uuid::new_v4().simple())
 }
 
-pub fn settings(dialect: Dialect) -> Value {
-    let port = |default: &str| {
-        std::env::var(format!("MESH_TEST_{}_PORT", dialect.name().to_uppercase()))
-            .unwrap_or(default.to_owned())
+pub fn port(dialect: Dialect) -> u16 {
+    let default = match dialect {
+        Dialect::Trino => 18080,
+        Dialect::Spark => 15102,
+        _ => 15432,
     };
+    let variable = std::env::var(format!("MESH_TEST_{}_PORT", dialect.name().to_uppercase()));
+    variable.map_or(default, |port| port.parse().unwrap())
+}
+
+pub fn settings(dialect: Dialect) -> Value {
+    let port = port(dialect);
     match dialect {
         Dialect::DuckDb => {
             json!({"type": "duckdb", "database": "bench.db", "connector_config": {"autoinstall_known_extensions": false}})
         }
         Dialect::Postgres => {
-            json!({"type": "postgres", "host": "127.0.0.1", "port": port("15432"), "user": "mesh", "database": "mesh"})
+            json!({"type": "postgres", "host": "127.0.0.1", "port": port, "user": "mesh", "database": "mesh"})
         }
         Dialect::Trino => json!({
-            "type": "trino", "host": "127.0.0.1", "port": port("18080"), "http_scheme": "http",
+            "type": "trino", "host": "127.0.0.1", "port": port, "http_scheme": "http",
             "user": "mesh", "catalog": "iceberg",
         }),
-        Dialect::Spark => json!({"type": "spark", "remote": format!("sc://127.0.0.1:{}", port("15102"))}),
+        Dialect::Spark => json!({"type": "spark", "remote": format!("sc://127.0.0.1:{port}")}),
     }
 }
 

@@ -58,6 +58,21 @@ async fn a_successor_learns_that_a_step_committed(bench: Bench) {
 }
 
 #[tokio::test]
+async fn a_trino_view_that_could_still_be_replaced_is_not_settled() {
+    let (bench, id) = (Bench::new(Dialect::Trino).await, unique());
+    let replace =
+        Statement::Execute(format!("CREATE OR REPLACE VIEW {}.shown AS SELECT 1 AS n", bench.table.schema));
+    let handle = bench.worker.prepare(&id, &step(vec![replace])).await.unwrap();
+    let successor = bench.other_worker();
+    let mut settling = successor.settle(&id, GATEWAY, &handle);
+    assert!(tokio::time::timeout(Duration::from_secs(2), &mut settling).await.is_err());
+
+    // The writer wakes. Its statement may or may not take effect, but it has then ended.
+    bench.worker.run(&id, None).await.unwrap();
+    assert_ne!(settling.await.unwrap(), Settled::Stopped);
+}
+
+#[tokio::test]
 async fn settling_an_old_step_leaves_the_next_on_its_connection_alone() {
     let (bench, old, new) = (Bench::new(Dialect::Postgres).await, unique(), unique());
     let handle = bench.worker.prepare(&old, &step(vec![bench.insert("VALUES (1)")])).await.unwrap();

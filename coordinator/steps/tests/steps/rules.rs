@@ -71,6 +71,24 @@ fn batches_share_one_audit_query_and_one_commit_and_keep_their_own_verdicts() {
 }
 
 #[test]
+fn a_shared_commit_stays_within_trinos_limit_of_partitions() {
+    for (properties, commits) in [("", 2), (", partitioned_by day(d)", 2), (", partitioned_by v", 20)] {
+        let case = Case::new(Dialect::Trino, "iceberg", &format!("{BY_TIME}{properties}"), QUERY);
+        let week = |index: i64| {
+            case.script(march(7 * index).hull(march(7 * index + 6)), &index.to_string())
+                .unwrap()
+                .deferred
+                .unwrap()
+        };
+        let weeks: Vec<_> = (0..20).map(week).collect();
+        assert_eq!(
+            publish_together(&case.target(), &weeks.iter().collect::<Vec<_>>()).unwrap().len(),
+            commits
+        );
+    }
+}
+
+#[test]
 fn old_generations_are_dropped_only_when_the_shown_one_is_known() {
     let steps = Case::new(Dialect::Spark, "parquet", "kind FULL", QUERY).steps(march(1), "1");
     let prefix = steps[0].sql().split('\'').nth(1).unwrap().replace('*', "");

@@ -303,16 +303,19 @@ fn failure(error: QueryError, query_id: &str) -> Failure {
             FailureClass::Passing
         }
         // Another writer got there first, between the check for IF NOT EXISTS and the write.
-        ("ALREADY_EXISTS", _) => FailureClass::Passing,
+        ("ALREADY_EXISTS" | "SCHEMA_ALREADY_EXISTS", _) => FailureClass::Passing,
         ("QUERY_TEXT_TOO_LARGE" | "COMPILER_ERROR" | "HIVE_INVALID_PARTITION_VALUE", _) => {
             FailureClass::Permanent
         }
         (_, "USER_ERROR") => FailureClass::Permanent,
         _ => FailureClass::Passing,
     };
+    let is_too_wide = name.ends_with("TOO_MANY_OPEN_PARTITIONS");
+    let hint =
+        if is_too_wide { "\n  hint: give the model a smaller batch_size, or coarser partitions" } else { "" };
     Failure {
         class,
-        message: format!("Trino {name}: {}", error.message),
+        message: format!("Trino {name}: {}{hint}", error.message),
         query_id: Some(query_id.to_owned()),
         settled: error.error_type == "USER_ERROR" && !is_interruption(name),
     }
