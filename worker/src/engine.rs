@@ -67,10 +67,12 @@ pub(crate) trait Session: Send {
     /// Inserts some of a load's rows.
     async fn insert(&mut self, table: &TableName, columns: &[Column], rows: TextRows) -> Result<()>;
 
-    async fn commit(&mut self) -> Result<()>;
+    async fn commit(&mut self) -> Result<()> {
+        Ok(())
+    }
 
     /// Ends the session after a failure or a commit, or when a call above was dropped half-way.
-    async fn close(self: Box<Self>);
+    async fn close(self: Box<Self>) {}
 }
 
 #[derive(Default)]

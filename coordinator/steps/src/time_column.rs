@@ -21,7 +21,7 @@ pub fn lease_unit(model: &Model, warehouse: &Warehouse, columns: &[Column]) -> O
     match target.layout(&target.own_partitions()).ok()? {
         Layout::Generations => None,
         Layout::Partitions(partitions) if !partitions.contains(column) => None,
-        _ => Some(resolution(model, column).max(model.unit)),
+        _ => Some(resolution(model, column)?.max(model.unit)),
     }
 }
 
@@ -29,28 +29,42 @@ pub fn lease_unit(model: &Model, warehouse: &Warehouse, columns: &[Column]) -> O
 /// tell that from its neighbours, as a DATE cannot tell one hour from the next.
 pub fn written_range(model: &Model, columns: &[Column], range: Range) -> Range {
     let named = |name: &str| columns.iter().find(|column| column.name.eq_ignore_ascii_case(name));
-    model.kind.time_column().and_then(named).map_or(range, |column| widen(resolution(model, column), range))
+    model
+        .kind
+        .time_column()
+        .and_then(|name| resolution(model, named(name)?))
+        .map_or(range, |unit| widen(unit, range))
 }
 
 fn widen(resolution: Unit, range: Range) -> Range {
     if resolution == Unit::FiveMinute { range } else { resolution.outward(range) }
 }
 
-/// The shortest unit whose intervals the column tells apart.
-fn resolution(model: &Model, column: &Column) -> Unit {
+/// The shortest unit whose intervals the column tells apart. `None` if its values are not the intervals
+/// of any unit, as weeks are not, or if they recur, as days with no year do.
+fn resolution(model: &Model, column: &Column) -> Option<Unit> {
     let format = match (&model.kind, base_type(&column.data_type).as_str()) {
-        (_, "date") => return Unit::Day,
-        (Kind::TimeRange { format, .. }, name) if !name.starts_with("timestamp") => format.replace("%-", "%"),
-        _ => return Unit::FiveMinute,
+        (_, "date") => return Some(Unit::Day),
+        (Kind::TimeRange { format, .. }, name) if !name.starts_with("timestamp") => {
+            format.replace("%%", "").replace("%-", "%")
+        }
+        _ => return Some(Unit::FiveMinute),
     };
-    let has = |fields: &[&str]| fields.iter().any(|field| format.contains(field));
-    let units = [
-        (has(&["%M", "%s", "%T", "%R"]), Unit::FiveMinute),
-        (has(&["%H", "%I"]), Unit::Hour),
-        (has(&["%d", "%e", "%j", "%F", "%D"]), Unit::Day),
-        (has(&["%m", "%b", "%B"]), Unit::Month),
+    let fields: Vec<char> =
+        format.split('%').skip(1).map(|rest| rest.chars().next()).collect::<Option<_>>()?;
+    let has = |letters: &str| fields.iter().any(|field| letters.contains(*field));
+    // Each unit, the fields that fix it, and all the fields that vary with it.
+    let levels = [
+        (Unit::Year, has("YyFDs"), "Yy"),
+        (Unit::Month, has("mbBjFDs"), "mbB"),
+        (Unit::Day, has("dejFDs"), "dejFDaA"),
+        (Unit::Hour, has("HTRs") || has("I") && has("p"), "HIp"),
+        (Unit::FiveMinute, has("MTRs"), "MSTRfs"),
     ];
-    units.into_iter().find(|(is_shown, _)| *is_shown).map_or(Unit::Year, |(_, unit)| unit)
+    let fixed: Vec<_> = levels.into_iter().take_while(|(_, is_fixed, _)| *is_fixed).collect();
+    let is_covered =
+        |field: &char| "zZ".contains(*field) || fixed.iter().any(|(.., letters)| letters.contains(*field));
+    fixed.last().filter(|_| fields.iter().all(is_covered)).map(|(unit, ..)| *unit)
 }
 
 /// A UTC time as a value of `data_type`.
@@ -72,7 +86,14 @@ impl Target<'_> {
         let (Some(column), Kind::TimeRange { format, .. }) = (self.time_column()?, &self.model.kind) else {
             return Ok(None);
         };
-        let unit = resolution(self.model, column);
+        let unit = resolution(self.model, column).ok_or_else(|| {
+            self.error(
+                format!(
+                    "the time column's format '{format}' does not name one year, month, day, hour or minute"
+                ),
+                "for weeks and other periods, make the time column the DATE on which each starts",
+            )
+        })?;
         let (range, value, name) = (widen(unit, range), value(column), base_type(&column.data_type));
         let between =
             |value: &str, start: String, end: String| Some(format!("{value} >= {start} AND {value} < {end}"));

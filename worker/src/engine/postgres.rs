@@ -132,25 +132,37 @@ impl Link {
         let columns_of = |columns: &[PgColumn]| -> Vec<Column> {
             columns.iter().map(|column| Column::new(column.name(), column.type_info().name())).collect()
         };
-        let mut is_empty = true;
+        let mut columns = Vec::new();
         let mut chunks =
             self.connection.fetch(sqlx::raw_sql(AssertSqlSafe(sql.clone()))).try_chunks(ROWS_PER_BATCH);
         while let Some(rows) = chunks.try_next().await.map_err(|error| failure(error.1))? {
-            is_empty = false;
-            let text = rows.iter().map(cells).collect::<Result<_>>()?;
-            if sender.send(typed_batch(&columns_of(rows[0].columns()), &text)).await.is_err() {
+            let text: TextRows = rows.iter().map(cells).collect::<Result<_>>()?;
+            if columns.is_empty() {
+                columns = columns_of(rows[0].columns());
+                keep_infinite_times_as_text(&mut columns, &text);
+            }
+            if sender.send(typed_batch(&columns, &text)).await.is_err() {
                 break;
             }
         }
         drop(chunks);
         // Only rows carry column names. A script cannot be prepared, and then has none.
-        if is_empty
+        if columns.is_empty()
             && let Ok(statement) = self.connection.prepare(AssertSqlSafe(sql).into_sql_str()).await
             && !statement.columns().is_empty()
         {
             sender.send(typed_batch(&columns_of(statement.columns()), &Vec::new())).await.ok();
         }
         Ok(())
+    }
+}
+
+/// Arrow's dates and times have no infinity. A result's types are fixed by its first batch.
+fn keep_infinite_times_as_text(columns: &mut [Column], rows: &TextRows) {
+    for (index, column) in columns.iter_mut().enumerate() {
+        if rows.iter().any(|row| matches!(row[index].as_deref(), Some("infinity" | "-infinity"))) {
+            column.data_type = "text".to_owned();
+        }
     }
 }
 

@@ -187,12 +187,6 @@ impl Session for Statements {
         }
         Ok(())
     }
-
-    async fn commit(&mut self) -> Result<()> {
-        Ok(())
-    }
-
-    async fn close(self: Box<Self>) {}
 }
 
 impl Drop for Statements {

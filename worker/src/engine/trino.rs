@@ -136,10 +136,4 @@ impl Session for Statements {
         }
         Ok(())
     }
-
-    async fn commit(&mut self) -> Result<()> {
-        Ok(())
-    }
-
-    async fn close(self: Box<Self>) {}
 }

@@ -92,6 +92,12 @@ async fn results_have_columns_even_when_empty_and_are_in_utc(bench: Bench) {
 }
 
 #[tokio::test]
+async fn infinite_postgres_times_arrive() {
+    let bench = Bench::new(Dialect::Postgres).await;
+    assert_eq!(bench.rows("SELECT 'infinity'::date, '-infinity'::timestamptz").await, ["infinity|-infinity"]);
+}
+
+#[tokio::test]
 async fn trino_results_of_any_type_arrive() {
     let bench = Bench::new(Dialect::Trino).await;
     let sql = "SELECT X'6869', ARRAY[1, 2], CAST(ROW(1, 'a') AS ROW(i int, s varchar)), MAP(ARRAY['k'], ARRAY[1]), nan()";

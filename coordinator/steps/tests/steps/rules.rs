@@ -33,6 +33,33 @@ fn a_lease_covers_what_the_statements_replace() {
 }
 
 #[test]
+fn a_time_format_must_name_one_interval() {
+    for (format, unit) in [
+        ("%Y", Some(Unit::Year)),
+        ("%b %y", Some(Unit::Month)),
+        ("%Y-%j", Some(Unit::Day)),
+        ("%-d/%-m/%Y", Some(Unit::Day)),
+        ("%F %T", Some(Unit::Day)),
+        ("%Y-%U", None),
+        ("%G%V", None),
+        ("%x", None),
+        ("%m-%d", None),
+        ("%Y-%d", None),
+        ("%F %I", None),
+    ] {
+        let kind = format!("kind INCREMENTAL_BY_TIME_RANGE (time_column (d, '{format}'))");
+        let mut case = Case::new(Dialect::DuckDb, "native", &kind, QUERY);
+        case.columns[2].data_type = "VARCHAR".to_owned();
+        assert_eq!(lease_unit(&case.model, &case.warehouse, &case.columns), unit, "{format}");
+        assert_eq!(
+            (case.create().is_ok(), case.script(march(1), "1").is_ok()),
+            (unit.is_some(), unit.is_some()),
+            "{format}"
+        );
+    }
+}
+
+#[test]
 fn only_statements_that_are_harmless_twice_can_be_repeated() {
     for (statement, repeatable) in [
         ("CREATE INDEX IF NOT EXISTS i ON @this_model (d)", true),
