@@ -109,6 +109,9 @@ impl Lineage {
                 .collect(),
             (None, _) => vec![ANY.to_owned()],
         };
+        if model.outgrows_its_sample() {
+            columns.push(ANY.to_owned());
+        }
         if let Kind::Scd2(scd2) = &model.kind {
             columns.extend([scd2.valid_from.clone(), scd2.valid_to.clone()]);
         }
@@ -207,6 +210,9 @@ impl Lineage {
             hop.expression = output.expression;
         } else if let Some(Err(why)) = &node.analysis {
             hop.doubts.push(why.clone());
+        }
+        if node.model.outgrows_its_sample() {
+            hop.doubts.push(format!("part of the SQL of {} is not known until it runs", id.table));
         }
         hop
     }

@@ -32,6 +32,9 @@ impl Model {
         {
             return Err(format!("a statement beside the query may read {key}"));
         }
+        if self.outgrows_its_sample() {
+            return Err("its SQL is not known until it runs".to_owned());
+        }
         let query = self.query_for(PROBE).map_err(|error| error.cause)?.ok_or("it has no SQL query")?;
         let reads = column_bounds(&query, self.dialect, &|table| self.key_of(table) == key, time_column)?;
         let mut windows = reads.iter().map(|bounds| self.window_of(bounds));

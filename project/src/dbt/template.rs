@@ -9,9 +9,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::jinja::{self, BUILTIN, Code, Library, Occasion, Question, Record, Scope, Settings, scan};
-use crate::{Error, Model, RenderContext, Result, Rows, Stage, fingerprint, yaml};
+use crate::{Body, Error, Model, RenderContext, Result, Rows, Stage, fingerprint, yaml};
 
 const MAX_QUESTIONS: usize = 500;
+const HIDDEN: &str = " is_incremental ";
 
 /// The batch that a microbatch model is rendered for, to tell whether its SQL has changed.
 const SAMPLE_BATCH: Range = Range::new(11_356 * DAY, 11_357 * DAY);
@@ -177,10 +178,18 @@ impl Template {
     }
 }
 
+impl Model {
+    /// Whether the query that runs may read what its sample does not.
+    pub(crate) fn outgrows_its_sample(&self) -> bool {
+        let Body::Query(crate::Template::Dbt(Template::Live(live))) = &self.body else { return false };
+        live.asks_engine || (live.role == Role::Microbatch && live.fingerprint.contains(HIDDEN))
+    }
+}
+
 /// What a model's sample query does not show goes after the word `is_incremental`. An edit is
 /// non-breaking only if all from that word on is unchanged.
 fn compared(shown: &str, hidden: Option<&str>, dialect: Dialect) -> String {
-    let hidden = hidden.map(|sql| format!(" is_incremental {}", canonical(sql, dialect)));
+    let hidden = hidden.map(|sql| format!("{HIDDEN}{}", canonical(sql, dialect)));
     canonical(shown, dialect) + &hidden.unwrap_or_default()
 }
 
@@ -239,6 +248,12 @@ impl Live {
         while occasion.answers.len() <= MAX_QUESTIONS {
             let (sql, record) = jinja::render(&self.code, &self.scope, occasion.clone());
             let answer = match record.question {
+                None if !occasion.execute && self.role != Role::Hook => {
+                    // With no answers, it may give anything at all.
+                    let sql = sql.map(|sql| text(sql, self.role, model.dialect)).ok();
+                    let is_query = |sql: &String| mesh_sql::analyze(sql, model.dialect).is_ok();
+                    return Ok(sql.filter(is_query).unwrap_or("SELECT *".to_owned()));
+                }
                 None => return Ok(writes + &text(sql?, self.role, model.dialect)),
                 Some(Question::Query(sql)) if !only_reads(&sql, model.dialect) && self.role == Role::Hook => {
                     writes.push_str(&format!("{sql}\n;\n"));
