@@ -51,8 +51,8 @@ const SPARK: &str = r#"      type: spark
 "#;
 const DBT: &str = "# Models and connections come from dbt_project.yml and profiles.yml.
 model_defaults:
-  # Where the history of time-based incremental models begins.
-  start: 2025-01-01
+  # When `mesh run` finds a model due. `mesh run --ignore-cron` runs all of them now.
+  cron: '@daily'
 ";
 
 fn config(engine: Dialect) -> String {
@@ -82,8 +82,9 @@ pub fn write(folder: &Path, starter: Starter) -> Result<Vec<PathBuf>> {
                 .hint("run this in the root of a dbt project"));
         }
     };
-    let contents = [&[("config.yaml", config.as_str())], example].concat();
-    let others = ["config.yml", "config.py", "sqlmesh.yaml", "sqlmesh.yml"];
+    let config_file = if starter == Starter::Dbt { "sqlmesh.yaml" } else { "config.yaml" };
+    let contents = [&[(config_file, config.as_str())], example].concat();
+    let others = ["config.yaml", "config.yml", "config.py", "sqlmesh.yaml", "sqlmesh.yml"];
     if let Some(taken) = contents
         .iter()
         .map(|(name, _)| *name)

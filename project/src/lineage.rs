@@ -101,7 +101,9 @@ impl Lineage {
             model.columns.clone()
         };
         let mut columns: Vec<_> = match (declared, &analysis) {
-            (Some(columns), _) => columns.into_iter().map(|column| column.name).collect(),
+            (Some(columns), _) => {
+                columns.into_iter().map(|column| model.dialect.normalize(&column.name, true)).collect()
+            }
             (None, Some(Ok(analysis))) => analysis
                 .outputs
                 .iter()

@@ -119,7 +119,7 @@ impl Model {
             ends_part,
         };
         let (start, last) =
-            (time(-length, aligned, None), time(-1, TimePart::Microsecond, Some(end_aligned)));
+            (time(-length, aligned, None), time(-1, TimePart::Microsecond, Some((1, end_aligned))));
         let (mut time, is_date) = match text {
             _ if text == written(PROBE.start, "%F %T") => (start, false),
             _ if text == written(PROBE.start, "%F") => (start, true),
@@ -145,8 +145,8 @@ struct Time {
     aligned: TimePart,
     /// The same, for `start + earliest`.
     start_aligned: TimePart,
-    /// It is always the last moment of such a part.
-    ends_part: Option<TimePart>,
+    /// It is always this long before the end of such a part.
+ends_part: Option<(Millis, TimePart)>,
 }
 
 impl Time {
@@ -158,12 +158,12 @@ impl Time {
                     self.start_aligned = self.start_aligned.min(TimePart::Day);
                     self.earliest.millis -= longest(part) - longest(self.start_aligned);
                 }
-                if self.ends_part.is_some_and(on_grid) {
-                    self.latest.millis -= shortest(part) - 1;
-                }
+                self.ends_part = self.ends_part.filter(|(_, ends)| on_grid(*ends)).map(|(before, ends)| {
+self.latest.millis -= (shortest(part) - before).max(0);
+(shortest(part).max(before), ends)
+});
                 let grid = if part == TimePart::Week { TimePart::Day } else { part };
                 self.aligned = if on_grid(self.aligned) { self.aligned } else { grid };
-                self.ends_part = None;
             }
             Shift::Add(count, TimePart::Microsecond) => {
                 let millis = count.div_euclid(1_000);
@@ -187,7 +187,7 @@ impl Time {
                 }
                 let grid = if part == TimePart::Week { TimePart::Day } else { part };
                 (self.aligned, self.start_aligned) = (self.aligned.min(grid), self.start_aligned.min(grid));
-                self.ends_part = self.ends_part.map(|ends| ends.min(grid).min(TimePart::Day));
+                self.ends_part = self.ends_part.map(|(before, ends)| (before, ends.min(grid).min(TimePart::Day)));
             }
         }
     }

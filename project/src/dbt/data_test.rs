@@ -94,7 +94,12 @@ pub fn attach(
         };
         let scope = Arc::new(Scope { relations: Some(relations), ..test.node.scope(workspace) });
         let audits = audits(&test.node, &scope).map_err(|error| test.node.locate(error))?;
-        Ok(Ok((audits, host(test, read_by(&test.node, workspace, graph), models, &parents), scope)))
+        // An audit is rendered before its batch is written, so one that queries while rendering comes after.
+        let queries = audits.iter().any(
+            |audit| matches!(&audit.query, Some(crate::Template::Dbt(query)) if !query.is_cheap_to_render()),
+        );
+        let host = host(test, read_by(&test.node, workspace, graph), models, &parents).filter(|_| !queries);
+        Ok(Ok((audits, host, scope)))
     })?;
 
     let mut taken: HashSet<String> = models.iter().map(Model::key).collect();

@@ -48,9 +48,9 @@ pub fn model(node: &Node, workspace: &Workspace, graph: &Graph) -> Result<Model>
     schedule(&mut model, config)?;
 
     let scope = Arc::new(Scope { relations: Some(relations), ..node.scope(workspace) });
-    let hooks = |keys: &[&str]| -> Result<Vec<_>> {
+    let hooks = |keys: &[&str], role| -> Result<Vec<_>> {
         let codes = keys.iter().flat_map(|key| node.hooks(key));
-        let templates = codes.map(|code| Template::new(&code, &scope, Role::Hook));
+        let templates = codes.map(|code| Template::new(&code, &scope, role));
         // Outside an incremental model, `is_incremental()` is never true.
         let templates = templates.map(|template| {
             template.map(|template| if model.kind.is_incremental() { template } else { template.first_run() })
@@ -58,7 +58,7 @@ pub fn model(node: &Node, workspace: &Workspace, graph: &Graph) -> Result<Model>
         templates.map(|template| template.map(crate::Template::Dbt)).collect()
     };
     (model.pre_statements, model.post_statements) =
-        (hooks(&["pre_hook", "sql_header"])?, hooks(&["post_hook"])?);
+        (hooks(&["pre_hook", "sql_header"], Role::Hook)?, hooks(&["post_hook"], Role::PostHook)?);
     model.virtual_statements = grants(&model, config);
     if node.resource == Resource::Seed {
         seed::inspect(&mut model, config, &workspace.root.path)?;

@@ -22,6 +22,7 @@ const TYPES: [(&str, fn(&str) -> bool); 7] = [
 
 pub fn inspect(model: &mut Model, config: &Layered, root: &Path) -> Result<()> {
     let mut seed = Seed { path: format!("$root/{}", model.path), ..Seed::default() };
+    seed.settings.keeps_empty_rows = true;
     if let Some(delimiter) = config.text("delimiter") {
         seed.settings.set("delimiter", &delimiter)?;
     }
@@ -45,8 +46,9 @@ pub fn inspect(model: &mut Model, config: &Layered, root: &Path) -> Result<()> {
             .flat_map(members)
             .find(|(declared, _)| declared.eq_ignore_ascii_case(name));
         let inferred = TYPES.iter().zip(fits).find(|(_, fits)| *fits).map_or("TEXT", |((name, _), _)| name);
+        // Macros such as `unpivot` make values of the names, so their case is kept.
         Column::new(
-            dialect.normalize(name, quoted),
+            if quoted { name.clone() } else { dialect.normalize(name, false) },
             declared.map_or(inferred.to_owned(), |(_, data_type)| yaml::plain(data_type)),
         )
     };

@@ -26,6 +26,14 @@ pub enum Role {
     Microbatch,
     /// Statements. Those that it gives to `run_query` to change something come first.
     Hook,
+    /// A hook that runs after its model is written, though it is rendered before.
+    PostHook,
+}
+
+impl Role {
+    fn is_hook(self) -> bool {
+        matches!(self, Role::Hook | Role::PostHook)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -75,7 +83,7 @@ impl Template {
         let mentions = |word| code.mentions().words.contains(word);
         let varies = asks_engine
             || seen.read_clock
-            || (role == Role::Hook && mentions("schemas"))
+            || (role.is_hook() && mentions("schemas"))
             || (role == Role::Microbatch && mentions("batch"));
         if !varies && role != Role::Microbatch {
             let incremental = samples.get(1).filter(|incremental| **incremental != samples[0]).cloned();
@@ -141,10 +149,9 @@ impl Template {
     /// Whether it may read its model's own table when `is_incremental()` is true.
     pub(super) fn reads(&self, model: &Model) -> bool {
         match self {
-            Template::Fixed { dialect, incremental, .. } => incremental.as_ref().is_some_and(|sql| {
-                let tables = mesh_sql::table_references(sql, *dialect).unwrap_or_default();
-                tables.iter().any(|table| model.key_of(&table.name) == model.key())
-            }),
+            Template::Fixed { incremental, .. } => {
+                incremental.as_ref().is_some_and(|sql| reads_own_table(sql, model))
+            }
             Template::Live(live) => {
                 let codes = live.scope.macros.iter().map(|found| &found.code).chain([&live.code]);
                 codes.into_iter().any(|code| code.mentions().words.contains("this"))
@@ -196,7 +203,7 @@ fn compared(shown: &str, hidden: Option<&str>, dialect: Dialect) -> String {
 /// A query loses its last semicolon, so that it can be wrapped.
 fn text(rendered: serde_json::Value, role: Role, dialect: Dialect) -> String {
     let mut sql = yaml::plain(&rendered);
-    if role != Role::Hook && sql.contains(';') {
+    if !role.is_hook() && sql.contains(';') {
         let last = tokenize(&sql, dialect).unwrap_or_default().into_iter().rfind(|token| !token.is_trivia());
         sql.truncate(last.filter(|token| token.is(";")).map_or(sql.len(), |token| token.start));
     }
@@ -248,21 +255,24 @@ impl Live {
         while occasion.answers.len() <= MAX_QUESTIONS {
             let (sql, record) = jinja::render(&self.code, &self.scope, occasion.clone());
             let answer = match record.question {
-                None if !occasion.execute && self.role != Role::Hook => {
+                None if !occasion.execute && !self.role.is_hook() => {
                     // With no answers, it may give anything at all.
                     let sql = sql.map(|sql| text(sql, self.role, model.dialect)).ok();
                     let is_query = |sql: &String| mesh_sql::analyze(sql, model.dialect).is_ok();
                     return Ok(sql.filter(is_query).unwrap_or("SELECT *".to_owned()));
                 }
                 None => return Ok(writes + &text(sql?, self.role, model.dialect)),
-                Some(Question::Query(sql)) if !only_reads(&sql, model.dialect) && self.role == Role::Hook => {
+                Some(Question::Query(sql)) if !only_reads(&sql, model.dialect) && self.role.is_hook() => {
                     writes.push_str(&format!("{sql}\n;\n"));
                     Ok(Rows::default())
                 }
                 Some(_) if !writes.is_empty() => {
                     Err("a hook cannot query what it has just changed; make it two hooks".to_owned())
                 }
-                Some(question) => answer(question, model, context),
+                Some(Question::Query(sql)) if self.role == Role::PostHook && reads_own_table(&sql, model) => {
+Err("a post-hook is rendered before its model is written, so it cannot query it; do that in its SQL".to_owned())
+}
+Some(question) => answer(question, model, context),
             };
             // The run that asked stopped with an error that knows the line.
             let place = sql.err().unwrap_or_else(|| Error::new(""));
@@ -271,6 +281,11 @@ impl Live {
         Err(Error::new(format!("a template may query the engine {MAX_QUESTIONS} times, and no more"))
             .in_file(&self.code.path))
     }
+}
+
+fn reads_own_table(sql: &str, model: &Model) -> bool {
+    let tables = mesh_sql::table_references(sql, model.dialect).unwrap_or_default();
+    tables.iter().any(|table| model.key_of(&table.name) == model.key())
 }
 
 fn only_reads(sql: &str, dialect: Dialect) -> bool {

@@ -35,6 +35,8 @@ pub struct CsvSettings {
     no_double_quote: bool,
     skip_initial_space: bool,
     no_default_nulls: bool,
+    /// A line of nothing but delimiters is a row of NULLs, as it is to dbt.
+    pub(crate) keeps_empty_rows: bool,
     /// By column. The empty name is every column.
     nulls: BTreeMap<String, Vec<String>>,
 }
@@ -107,6 +109,7 @@ pub(crate) struct Table<'a> {
     header: Vec<String>,
     header_line: u32,
     skip_initial_space: bool,
+    keeps_empty_rows: bool,
 }
 
 pub(crate) struct Row<'t> {
@@ -125,8 +128,15 @@ impl<'a> Table<'a> {
             .terminator(settings.terminator.map_or(csv::Terminator::CRLF, csv::Terminator::Any))
             .from_reader(text.as_bytes());
         let (record, skip_initial_space) = (csv::StringRecord::new(), settings.skip_initial_space);
-        let mut table =
-            Table { text, reader, record, header: Vec::new(), header_line: 1, skip_initial_space };
+        let mut table = Table {
+            text,
+            reader,
+            record,
+            header: Vec::new(),
+            header_line: 1,
+            skip_initial_space,
+            keeps_empty_rows: settings.keeps_empty_rows,
+        };
         if !table.advance()? {
             return Err(Error::new("the file is empty").hint("its first line must name the columns"));
         }
@@ -196,7 +206,9 @@ impl<'a> Table<'a> {
     /// Moves to the next record that is not blank.
     fn advance(&mut self) -> Result<bool> {
         while self.reader.read_record(&mut self.record).map_err(Error::new)? {
-            if self.record.iter().any(|cell| !cell.trim().is_empty()) {
+            if (self.keeps_empty_rows && self.record.len() > 1)
+                || self.record.iter().any(|cell| !cell.trim().is_empty())
+            {
                 return Ok(true);
             }
         }

@@ -3,8 +3,11 @@
 mod audits;
 mod changes;
 mod config;
+mod dbt;
 mod definitions;
 mod fixture;
 mod format;
+mod lineage;
 mod macros;
 mod seeds;
+mod windows;

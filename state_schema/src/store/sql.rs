@@ -80,6 +80,8 @@ impl SqlStore {
         let url = match &self.location {
             Location::Postgres(url) => url.clone(),
             Location::File(path) => {
+                // If this fails, so does opening the file.
+                _ = path.parent().map(std::fs::create_dir_all);
                 let path = path
                     .to_string_lossy()
                     .replace('%', "%25")

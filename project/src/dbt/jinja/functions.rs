@@ -303,8 +303,9 @@ impl Run {
                 .map(|byte| format!("{byte:02x}"))
                 .collect::<String>()
                 .into(),
+            // Sorted, so that equal sets are equal lists.
             "set" | "set_strict" => {
-                first()?.try_iter()?.collect::<indexmap::IndexSet<_>>().into_iter().collect()
+                first()?.try_iter()?.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
             }
             "zip" | "zip_strict" => {
                 let mut lists =

@@ -104,6 +104,7 @@ impl Object for Shown {
             "quote" => {}
             "without_identifier" => relation.identifier = None,
             "information_schema" => {
+                relation.database.take_if(|_| self.dialect == Dialect::DuckDb);
                 (relation.schema, relation.identifier) =
                     (Some("information_schema".to_owned()), arguments.text(0, "view_name"));
             }
