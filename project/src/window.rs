@@ -146,7 +146,7 @@ struct Time {
     /// The same, for `start + earliest`.
     start_aligned: TimePart,
     /// It is always this long before the end of such a part.
-ends_part: Option<(Millis, TimePart)>,
+    ends_part: Option<(Millis, TimePart)>,
 }
 
 impl Time {
@@ -159,9 +159,9 @@ impl Time {
                     self.earliest.millis -= longest(part) - longest(self.start_aligned);
                 }
                 self.ends_part = self.ends_part.filter(|(_, ends)| on_grid(*ends)).map(|(before, ends)| {
-self.latest.millis -= (shortest(part) - before).max(0);
-(shortest(part).max(before), ends)
-});
+                    self.latest.millis -= (shortest(part) - before).max(0);
+                    (shortest(part).max(before), ends)
+                });
                 let grid = if part == TimePart::Week { TimePart::Day } else { part };
                 self.aligned = if on_grid(self.aligned) { self.aligned } else { grid };
             }
@@ -187,7 +187,8 @@ self.latest.millis -= (shortest(part) - before).max(0);
                 }
                 let grid = if part == TimePart::Week { TimePart::Day } else { part };
                 (self.aligned, self.start_aligned) = (self.aligned.min(grid), self.start_aligned.min(grid));
-                self.ends_part = self.ends_part.map(|(before, ends)| (before, ends.min(grid).min(TimePart::Day)));
+                self.ends_part =
+                    self.ends_part.map(|(before, ends)| (before, ends.min(grid).min(TimePart::Day)));
             }
         }
     }

@@ -1,15 +1,18 @@
 //! End-to-end tests of the real binary. Start at `harness.rs`. The servers come from `scripts/services`.
 
+mod browser;
 mod chaos;
 mod cluster;
 mod conformance;
 mod daily;
+mod dbt;
 mod engine_values;
 mod faults;
 mod harness;
 mod helm;
 mod intervals;
 mod language;
+mod lineage;
 mod on_call;
 mod plans;
 mod python;
@@ -17,3 +20,4 @@ mod reference;
 mod restatements;
 mod state;
 mod trino;
+mod ui;
