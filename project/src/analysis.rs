@@ -14,6 +14,18 @@ use crate::{
 const SAMPLE_RANGE: Range = Range::new(11_356 * DAY, 11_388 * DAY);
 const SAMPLE_EXECUTION: Millis = 11_421 * DAY + 3_723_000;
 
+/// Part of a sample query, for people: its made-up times are named for what they stand for.
+pub(crate) fn name_sample_times(sql: &str) -> String {
+    let Range { start, end } = SAMPLE_RANGE;
+    let times = [(start, "@start"), (end - 1, "@end"), (end, "@end"), (SAMPLE_EXECUTION, "@execution")];
+    times.iter().fold(sql.to_owned(), |sql, (time, name)| {
+        let opening = format!("'{}", mesh_time::civil(*time).date());
+        let mut parts = sql.split(&opening);
+        let first = parts.next().unwrap_or_default().to_owned();
+        parts.fold(first, |text, part| text + name + part.split_once('\'').map_or(part, |(_, rest)| rest))
+    })
+}
+
 /// The circumstances of a render while the project loads.
 pub(crate) struct Sample<'a> {
     model: &'a Model,

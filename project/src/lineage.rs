@@ -7,6 +7,7 @@ use std::sync::Arc;
 use mesh_sql::{Analysis, Inputs, Output, analyze_with};
 use serde::Serialize;
 
+use crate::analysis::name_sample_times;
 use crate::{Error, Kind, Model, Result, seed};
 
 /// Stands for columns whose names are not known.
@@ -209,7 +210,7 @@ impl Lineage {
         if let Some(output) = node.output(&id.column) {
             hop.next = node.origins(&output.inputs).filter(|next| next != id).collect();
             hop.doubts = output.inputs.doubts.into_iter().collect();
-            hop.expression = output.expression;
+            hop.expression = output.expression.as_deref().map(name_sample_times);
         } else if let Some(Err(why)) = &node.analysis {
             hop.doubts.push(why.clone());
         }

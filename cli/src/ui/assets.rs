@@ -13,6 +13,7 @@ const FILES: &[(&str, &str)] = &files![
     "index.html",
     "icon.svg",
     "base.css",
+    "frame.css",
     "views.css",
     "api.js",
     "app.js",

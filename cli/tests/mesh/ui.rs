@@ -194,8 +194,11 @@ fn other_sites_can_neither_read_nor_act() {
 fn beyond_loopback_it_needs_a_token_and_the_page_asks_for_it() {
     let mut project = Project::new(Engine::DuckDb);
     // The port is taken, so that this never listens beyond loopback even if the check fails.
-let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-project.try_mesh(&format!("ui --host 0.0.0.0 --port {}", taken.local_addr().unwrap().port())).exited(2).says("MESH_UI_TOKEN");
+    let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    project
+        .try_mesh(&format!("ui --host 0.0.0.0 --port {}", taken.local_addr().unwrap().port()))
+        .exited(2)
+        .says("MESH_UI_TOKEN");
     project.set("MESH_UI_TOKEN", "abc");
     let (_server, address) = serve(&project);
     assert_eq!(status(&address, "GET /api/jobs", "Host: mesh.test\r\nAuthorization: Bearer abd"), 401);

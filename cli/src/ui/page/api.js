@@ -19,7 +19,8 @@ async function request(path, options) {
   return response.json();
 }
 
-const query = (values) => new URLSearchParams(Object.entries(values).filter(([, value]) => value != null && value !== ""));
+const query = (values) =>
+  new URLSearchParams(Object.entries(values).filter(([, value]) => value != null && value !== ""));
 
 export const get = (path, values = {}) => request(`${path}?${query(values)}`);
 export const post = (path, body) => request(path, { method: "POST", body: JSON.stringify(body) });
@@ -53,7 +54,9 @@ function ask(question, label) {
   const dialog = h("dialog", null, h("p", null, question), h("form.row", { method: "dialog" }, buttons));
   document.body.append(dialog);
   dialog.showModal();
-  return new Promise((resolve) => dialog.addEventListener("close", () => resolve(dialog.returnValue))).finally(() => dialog.remove());
+  return new Promise((resolve) =>
+    dialog.addEventListener("close", () => resolve(dialog.returnValue)),
+  ).finally(() => dialog.remove());
 }
 
 /** The view's name and its parameters, from an address like `#board?batch=7`. */

@@ -13,7 +13,9 @@ const VIEWS = {
   workers: ["Workers", workers],
   environments: ["Environments", environments],
 };
-const [main, banner, picker, tabs] = ["view", "banner", "environment", "tabs"].map((id) => document.getElementById(id));
+const [main, banner, picker, tabs] = ["view", "banner", "environment", "tabs"].map((id) =>
+  document.getElementById(id),
+);
 
 /** The open view: its name, and the function that brings it up to date. */
 let open = null;
@@ -58,14 +60,27 @@ async function update() {
 }
 
 function frame(summary, at) {
-  const counts = { board: summary.failed && h("span.tally.bad", null, `${summary.failed} failed`), jobs: summary.jobs && h("span.tally", null, summary.jobs) };
+  const counts = {
+    board: summary.failed && h("span.tally.bad", null, `${summary.failed} failed`),
+    jobs: summary.jobs && h("span.tally", null, summary.jobs),
+  };
   const tab = ([view, [title]]) =>
-    h("a", { href: link({ view }), "data-key": view, "aria-current": view === at.view && "page" }, title, counts[view] || null);
+    h(
+      "a",
+      { href: link({ view }), "data-key": view, "aria-current": view === at.view && "page" },
+      title,
+      counts[view] || null,
+    );
   const shown = JSON.stringify([at.view, at.env, summary.failed, summary.jobs, summary.environments]);
   if (tabs.dataset.shown !== shown) {
     tabs.dataset.shown = shown;
     fill(tabs, Object.entries(VIEWS).map(tab));
-    fill(picker, [...new Set([...summary.environments, at.env])].map((name) => h("option", { selected: name === at.env }, name)));
+    fill(
+      picker,
+      [...new Set([...summary.environments, at.env])].map((name) =>
+        h("option", { selected: name === at.env }, name),
+      ),
+    );
   }
   document.getElementById("project").textContent = summary.project;
   document.getElementById("pulse").textContent = summary.running ? `${summary.running} running` : "";
@@ -76,7 +91,13 @@ function frame(summary, at) {
 }
 
 function signIn() {
-  const input = h("input", { type: "password", "aria-label": "Token", autocomplete: "current-password", required: true, pattern: "[ -~]+" });
+  const input = h("input", {
+    type: "password",
+    "aria-label": "Token",
+    autocomplete: "current-password",
+    required: true,
+    pattern: "[ -~]+",
+  });
   const onsubmit = (event) => {
     event.preventDefault();
     sessionStorage.setItem("token", input.value.trim());
@@ -96,7 +117,8 @@ addEventListener("keydown", (event) => {
     event.preventDefault();
     main.querySelector("input[type=search]")?.select();
   }
-  if (event.key === "Escape" && !document.querySelector("dialog")) main.querySelector("[data-closes]")?.click();
+  if (event.key === "Escape" && !document.querySelector("dialog"))
+    main.querySelector("[data-closes]")?.click();
 });
 for (const name of ["hashchange", "acted", "visibilitychange"]) addEventListener(name, refresh);
 refresh();

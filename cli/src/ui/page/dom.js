@@ -4,7 +4,9 @@
 export function h(tag, attributes, ...children) {
   const [name, ...classes] = tag.split(".");
   const isSvg = ["svg", "path"].includes(name);
-  const element = isSvg ? document.createElementNS("http://www.w3.org/2000/svg", name) : document.createElement(name);
+  const element = isSvg
+    ? document.createElementNS("http://www.w3.org/2000/svg", name)
+    : document.createElement(name);
   element.classList.add(...classes.filter(Boolean));
   for (const [key, value] of Object.entries(attributes ?? {})) {
     if (key.startsWith("on")) element.addEventListener(key.slice(2), value);
@@ -15,7 +17,8 @@ export function h(tag, attributes, ...children) {
   return element;
 }
 
-const present = (children) => children.flat(Infinity).filter((child) => child != null && child !== false && child !== "");
+const present = (children) =>
+  children.flat(Infinity).filter((child) => child != null && child !== false && child !== "");
 
 /** Replaces the children of `parent`. Focus returns to the element with the same `data-key`. */
 export function fill(parent, ...children) {
@@ -69,21 +72,40 @@ export function badge(state) {
 }
 
 export function table(headings, rows) {
-  const cells = (row) => h("tr", null, row.map((cell) => h("td", null, cell)));
-  const head = h("thead", null, h("tr", null, headings.map((heading) => h("th", { scope: "col" }, heading))));
+  const cells = (row) =>
+    h(
+      "tr",
+      null,
+      row.map((cell) => h("td", null, cell)),
+    );
+  const head = h(
+    "thead",
+    null,
+    h(
+      "tr",
+      null,
+      headings.map((heading) => h("th", { scope: "col" }, heading)),
+    ),
+  );
   return h("div.scroll", null, h("table", null, head, h("tbody", null, rows.map(cells))));
 }
 
 /** A list of names and values, without those that have no value. */
 export function facts(pairs) {
   const given = Object.entries(pairs).filter(([, value]) => present([value]).length);
-  return h("dl", null, given.map(([name, value]) => [h("dt", null, name), h("dd", null, value)]));
+  return h(
+    "dl",
+    null,
+    given.map(([name, value]) => [h("dt", null, name), h("dd", null, value)]),
+  );
 }
 
 /** Prose in which `this` is code. */
-export const prose = (text) => text.split("`").map((part, index) => (index % 2 ? h("code", null, part) : part));
+export const prose = (text) =>
+  text.split("`").map((part, index) => (index % 2 ? h("code", null, part) : part));
 
-export const empty = (title, advice) => h("div.empty", null, h("h2", null, title), h("p", null, prose(advice)));
+export const empty = (title, advice) =>
+  h("div.empty", null, h("h2", null, title), h("p", null, prose(advice)));
 
 const KEYWORDS =
   "select|from|where|group|order|by|having|join|left|right|full|inner|outer|cross|on|using|as|and|or|not|in|is|null|" +

@@ -22,21 +22,62 @@ const meter = (value, max, label) => h("progress", { value, max: max || 1, "aria
 export const jobs = listing(
   () => get("jobs"),
   ({ jobs, running, failed, events }) => {
-    const batch = (batch) => h("a", { href: link({ view: "board", batch: batch.id }), "data-key": batch.id }, `${batch.id}`);
-    const failure = (one) => [batch(one), one.model, work(one), h("span.cause", null, one.error?.split("\n")[0]), one.state === "failed" ? action("Retry", "retry", { batch: one.id }) : badge(one.state)];
+    const batch = (batch) =>
+      h("a", { href: link({ view: "board", batch: batch.id }), "data-key": batch.id }, `${batch.id}`);
+    const failure = (one) => [
+      batch(one),
+      one.model,
+      work(one),
+      h("span.cause", null, one.error?.split("\n")[0]),
+      one.state === "failed" ? action("Retry", "retry", { batch: one.id }) : badge(one.state),
+    ];
     const progress = (one) => [batch(one), one.model, work(one), one.worker, duration(one.took_ms)];
-    const event = ({ at, by, action, job, detail }) => [h("time", null, when(at)), by, action, job && `${job}`, detail];
+    const event = ({ at, by, action, job, detail }) => [
+      h("time", null, when(at)),
+      by,
+      action,
+      job && `${job}`,
+      detail,
+    ];
     return [
       h("h2", null, "Open jobs"),
-      jobs.length ? jobs.map(job) : h("div.card", null, empty("No job is open", "`mesh plan`, `mesh run` and restatements start one, and it stays here until all of its batches are done.")),
-      failed.length > 0 && section("Failed batches", table(["Batch", "Model", "Range", "Cause", ""], failed.map(failure))),
-      running.length > 0 && section("Running batches", table(["Batch", "Model", "Range", "Worker", "For"], running.map(progress))),
-      events.length > 0 && section("History", table(["When (UTC)", "Who", "What", "Job", "Detail"], events.map(event))),
+      jobs.length
+        ? jobs.map(job)
+        : h(
+            "div.card",
+            null,
+            empty(
+              "No job is open",
+              "`mesh plan`, `mesh run` and restatements start one, and it stays here until all of its batches are done.",
+            ),
+          ),
+      failed.length > 0 &&
+        section("Failed batches", table(["Batch", "Model", "Range", "Cause", ""], failed.map(failure))),
+      running.length > 0 &&
+        section(
+          "Running batches",
+          table(["Batch", "Model", "Range", "Worker", "For"], running.map(progress)),
+        ),
+      events.length > 0 &&
+        section("History", table(["When (UTC)", "Who", "What", "Job", "Detail"], events.map(event))),
     ];
   },
 );
 
-function job({ id, kind, environment, description, by, created_at, state, batches_done, batches_total, running, failed, time_left_ms }) {
+function job({
+  id,
+  kind,
+  environment,
+  description,
+  by,
+  created_at,
+  state,
+  batches_done,
+  batches_total,
+  running,
+  failed,
+  time_left_ms,
+}) {
   const figures = [
     `${batches_done.toLocaleString("en-US")} of ${count(batches_total, "batch", "batches")}`,
     running && `${running} running`,
@@ -56,7 +97,13 @@ function job({ id, kind, environment, description, by, created_at, state, batche
     { "data-state": state },
     h("div.row", null, badge(state), h("h3", null, description || kind), h("span.spring"), buttons),
     meter(batches_done, batches_total, `Job ${id}`),
-    h("div.row", null, h("span", null, figures.filter(Boolean).join(" · ")), h("span.spring"), h("span.muted", null, `Job ${id} · ${kind} in ${environment} · ${by} · ${when(created_at)}`)),
+    h(
+      "div.row",
+      null,
+      h("span", null, figures.filter(Boolean).join(" · ")),
+      h("span.spring"),
+      h("span.muted", null, `Job ${id} · ${kind} in ${environment} · ${by} · ${when(created_at)}`),
+    ),
   );
 }
 
@@ -66,37 +113,98 @@ export const workers = listing(
     const row = ({ address, error, draining, running, capacity, version, engine }) =>
       error
         ? [h("code", null, address), badge("down"), "", "", h("span.cause", null, error)]
-        : [h("code", null, address), badge(draining ? "draining" : "up"), h("span.row", null, meter(running, capacity, "Slots in use"), `${running} of ${capacity}`), version, engine || "not connected yet"];
-    const none = empty("No workers are in use", "Each command runs its batches in its own process. To spread them, start `mesh worker` and pass `--workers HOST:PORT`.");
-    return section("Workers", workers.length ? table(["Address", "State", "Running", "Version", "Engine"], workers.map(row)) : none);
+        : [
+            h("code", null, address),
+            badge(draining ? "draining" : "up"),
+            h("span.row", null, meter(running, capacity, "Slots in use"), `${running} of ${capacity}`),
+            version,
+            engine || "not connected yet",
+          ];
+    const none = empty(
+      "No workers are in use",
+      "Each command runs its batches in its own process. To spread them, start `mesh worker` and pass `--workers HOST:PORT`.",
+    );
+    return section(
+      "Workers",
+      workers.length ? table(["Address", "State", "Running", "Version", "Engine"], workers.map(row)) : none,
+    );
   },
 );
 
 export const environments = listing(
-  async (at) => ({ all: await get("environments"), diff: at.of && at.model && (await get("diff", { env: at.of, model: at.model })) }),
+  async (at) => ({
+    all: await get("environments"),
+    diff: at.of && at.model && (await get("diff", { env: at.of, model: at.model })),
+  }),
   ({ all, diff }, at) => [
     h("h2", null, "Environments"),
-    all.length ? all.map((one) => environment(one, at.of === one.name && at.model, diff)) : h("div.card", null, empty("No environment exists yet", "`mesh plan` creates prod, and `mesh plan dev` a preview of your changes.")),
+    all.length
+      ? all.map((one) => environment(one, at.of === one.name && at.model, diff))
+      : h(
+          "div.card",
+          null,
+          empty(
+            "No environment exists yet",
+            "`mesh plan` creates prod, and `mesh plan dev` a preview of your changes.",
+          ),
+        ),
   ],
 );
 
 function environment({ name, models, updated_at, expires_at, added, modified, removed }, opened, diff) {
-  const changes = Object.entries({ added, modified, removed }).flatMap(([how, models]) => models.map((model) => [how, model]));
-  const line = (text) => h(`span.${{ "+": "added", "-": "removed", "@": "comment" }[text[0]] ?? ""}`, null, `${text}\n`);
+  const changes = Object.entries({ added, modified, removed }).flatMap(([how, models]) =>
+    models.map((model) => [how, model]),
+  );
+  const line = (text) =>
+    h(`span.${{ "+": "added", "-": "removed", "@": "comment" }[text[0]] ?? ""}`, null, `${text}\n`);
   const change = ([how, model]) => {
     const isOpen = model === opened;
     const href = link(isOpen ? { of: null, model: null } : { of: name, model });
-    const head = h("a", { href, "data-key": `${name} ${model}`, "aria-expanded": `${isOpen}` }, h(`span.how.${how}`, null, how), model);
-    const body = isOpen && (diff.text ? h("pre.sql.diff", { tabindex: 0 }, diff.text.trimEnd().split("\n").map(line)) : h("p.muted", null, "Its file is the same. Something that it reads or uses has changed."));
+    const head = h(
+      "a",
+      { href, "data-key": `${name} ${model}`, "aria-expanded": `${isOpen}` },
+      h(`span.how.${how}`, null, how),
+      model,
+    );
+    const body =
+      isOpen &&
+      (diff.text
+        ? h("pre.sql.diff", { tabindex: 0 }, diff.text.trimEnd().split("\n").map(line))
+        : h("p.muted", null, "Its file is the same. Something that it reads or uses has changed."));
     return h("li", null, head, body);
   };
-  const about = [count(models, "model"), `updated ${when(updated_at)}`, expires_at && `expires ${when(expires_at)}`].filter(Boolean);
+  const about = [
+    count(models, "model"),
+    `updated ${when(updated_at)}`,
+    expires_at && `expires ${when(expires_at)}`,
+  ].filter(Boolean);
   const rest = changes.length - MOST_CHANGES;
   return h(
     "article.card.job",
     null,
-    h("div.row", null, h("h3", null, name), h("span.muted", null, about.join(" · ")), h("span.spring"), h("a", { href: link({ view: "models", env: name }) }, "Models"), h("a", { href: link({ view: "board", env: name }) }, "Backfills")),
-    name !== "prod" && h("p.muted", null, changes.length ? `${count(changes.length, "model differs", "models differ")} from prod` : "The same as prod"),
-    changes.length > 0 && h("ul.changes", null, changes.slice(0, MOST_CHANGES).map(change), rest > 0 && h("li.muted", null, `and ${count(rest, "other")}`)),
+    h(
+      "div.row",
+      null,
+      h("h3", null, name),
+      h("span.muted", null, about.join(" · ")),
+      h("span.spring"),
+      h("a", { href: link({ view: "models", env: name }) }, "Models"),
+      h("a", { href: link({ view: "board", env: name }) }, "Backfills"),
+    ),
+    name !== "prod" &&
+      h(
+        "p.muted",
+        null,
+        changes.length
+          ? `${count(changes.length, "model differs", "models differ")} from prod`
+          : "The same as prod",
+      ),
+    changes.length > 0 &&
+      h(
+        "ul.changes",
+        null,
+        changes.slice(0, MOST_CHANGES).map(change),
+        rest > 0 && h("li.muted", null, `and ${count(rest, "other")}`),
+      ),
   );
 }

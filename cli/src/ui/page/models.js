@@ -16,12 +16,29 @@ export function models(root) {
   const onkeydown = (event) => {
     const links = [search, ...results.querySelectorAll("a")];
     const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
-    if (step) event.preventDefault(), links[links.indexOf(event.target) + step]?.focus();
+    if (step) {
+      event.preventDefault();
+      links[links.indexOf(event.target) + step]?.focus();
+    }
     if (event.key === "Enter" && event.target === search) links[1]?.click();
   };
-  const search = h("input", { type: "search", placeholder: "Search models  /", "aria-label": "Search models", value: route().q, oninput });
-  const [results, sources, note] = [h("nav.results", { "aria-label": "Models" }), h("div.group"), h("p.note")];
-  const [canvas, details, nothing] = [h("div.diagram", null, note), h("aside.panel", { hidden: true }), h("div.cover", { hidden: true })];
+  const search = h("input", {
+    type: "search",
+    placeholder: "Search models  /",
+    "aria-label": "Search models",
+    value: route().q,
+    oninput,
+  });
+  const [results, sources, note] = [
+    h("nav.results", { "aria-label": "Models" }),
+    h("div.group"),
+    h("p.note"),
+  ];
+  const [canvas, details, nothing] = [
+    h("div.diagram", null, note),
+    h("aside.panel", { hidden: true }),
+    h("div.cover", { hidden: true }),
+  ];
   root.append(h("div.finder", { onkeydown }, sources, search, results), canvas, details);
   canvas.append(nothing);
   const href = (model, column) => link({ model, column });
@@ -30,15 +47,28 @@ export function models(root) {
 
   function list() {
     const words = search.value.toLowerCase().split(/\s+/);
-    const text = (node) => `${node.name} ${node.kind} ${node.owner ?? ""} ${node.tags.join(" ")}`.toLowerCase();
+    const text = (node) =>
+      `${node.name} ${node.kind} ${node.owner ?? ""} ${node.tags.join(" ")}`.toLowerCase();
     const found = [...nodes.values()].filter((node) => words.every((word) => text(node).includes(word)));
     const first = found.sort((a, b) => (a.name < b.name ? -1 : 1)).slice(0, MOST_LISTED);
     const schema = ({ name }) => name.slice(0, Math.max(name.lastIndexOf("."), 0));
     const item = ({ name }) =>
-      h("a", { href: href(name), title: name, "data-key": name, "aria-current": name === selected && "true" }, name.split(".").at(-1));
-    const groups = [...Map.groupBy(first, schema)].map(([name, members]) => [h("h3", null, name || "no schema"), members.map(item)]);
+      h(
+        "a",
+        { href: href(name), title: name, "data-key": name, "aria-current": name === selected && "true" },
+        name.split(".").at(-1),
+      );
+    const groups = [...Map.groupBy(first, schema)].map(([name, members]) => [
+      h("h3", null, name || "no schema"),
+      members.map(item),
+    ]);
     const rest = found.length - first.length;
-    fill(results, groups, rest > 0 && h("p.muted", null, `and ${count(rest, "other")}`), nodes.size > 0 && !found.length && h("p.muted", null, "No model matches."));
+    fill(
+      results,
+      groups,
+      rest > 0 && h("p.muted", null, `and ${count(rest, "other")}`),
+      nodes.size > 0 && !found.length && h("p.muted", null, "No model matches."),
+    );
   }
 
   return async function update(at, summary) {
@@ -46,20 +76,31 @@ export function models(root) {
     const env = at.from === "files" || generation == null ? null : at.env;
     const state = JSON.stringify([env, generation, at.from, at.model, at.column]);
     if (state === shown) return;
-    const choice = (label, from, active) => h("button", { "aria-pressed": `${active}`, "data-key": label, onclick: () => go({ from }) }, label);
-    fill(sources, generation != null && [choice(`In ${at.env}`, null, !!env), choice("In the files", "files", !env)]);
+    const choice = (label, from, active) =>
+      h("button", { "aria-pressed": `${active}`, "data-key": label, onclick: () => go({ from }) }, label);
+    fill(
+      sources,
+      generation != null && [choice(`In ${at.env}`, null, !!env), choice("In the files", "files", !env)],
+    );
     if (loaded !== `${env} ${generation}`) {
       const graph = await get("graph", { env });
       nodes = new Map(graph.nodes.map((node) => [node.name, node]));
       loaded = `${env} ${generation}`;
       nothing.hidden = nodes.size > 0;
-      fill(nothing, graph.error ? empty("The project does not load", "Fix this, then reload the page.") : empty("No models yet", "Add a file under `models/`, or start from an example with `mesh init`."));
+      fill(
+        nothing,
+        graph.error
+          ? empty("The project does not load", "Fix this, then reload the page.")
+          : empty("No models yet", "Add a file under `models/`, or start from an example with `mesh init`."),
+      );
       if (graph.error) nothing.firstChild.append(h("pre.error", null, graph.error));
     }
     selected = nodes.has(at.model) ? at.model : null;
     const [model, trace] = await Promise.all([
       selected && get("model", { env, model: selected }),
-      selected && at.column && get("lineage", { env, model: selected, column: at.column }).catch((error) => ({ error })),
+      selected &&
+        at.column &&
+        get("lineage", { env, model: selected, column: at.column }).catch((error) => ({ error })),
     ]);
     shown = state;
     details.hidden = !model;
@@ -72,17 +113,34 @@ export function models(root) {
     const { columns, links } = trace ? pathOf(trace) : {};
     const centre = selected ?? [...nodes.keys()].at(-1);
     const isLarge = nodes.size > MOST_NODES;
-    const names = trace ? new Set([...columns.keys()].slice(0, MOST_NODES)) : isLarge ? nearest(nodes, centre, MOST_NODES) : nodes;
-    const what = trace ? `that ${selected}.${column} passes through` : `around ${centre}`;
-    fill(note, names.size < nodes.size && `${names.size} of ${count(nodes.size, "table")}, ${what}`);
-    draw({ nodes: [...nodes.values()].filter((node) => names.has(node.name)), selected, columns, links, traced: trace && column });
+    const names = trace
+      ? new Set([...columns.keys()].slice(0, MOST_NODES))
+      : isLarge
+        ? nearest(nodes, centre, MOST_NODES)
+        : nodes;
+    const path = trace && `The path of ${selected}.${column}`;
+    const cut =
+      trace && columns.size > names.size && `: the nearest ${names.size} of ${count(columns.size, "table")}`;
+    fill(
+      note,
+      trace ? [path, cut] : isLarge && `${names.size} of ${count(nodes.size, "table")}, around ${centre}`,
+    );
+    draw({
+      nodes: [...nodes.values()].filter((node) => names.has(node.name)),
+      selected,
+      columns,
+      links,
+      traced: trace && column,
+    });
   }
 }
 
 /** The columns of each table on a trace, nearest tables first, and the links between them. */
 function pathOf({ upstream, downstream }) {
   const [columns, links] = [new Map(), []];
-  const hops = [upstream, downstream].flatMap((path) => path.map((hop, index) => ({ hop, index }))).sort((a, b) => a.index - b.index);
+  const hops = [upstream, downstream]
+    .flatMap((path) => path.map((hop, index) => ({ hop, index })))
+    .sort((a, b) => a.index - b.index);
   const ends = new Map(hops.map(({ hop }) => [`${hop.table}.${hop.column}`, [hop.table, hop.column]]));
   for (const [table, column] of ends.values()) columns.set(table, [...(columns.get(table) ?? []), column]);
   for (const hop of upstream) links.push(...hop.next.map((id) => [ends.get(id), [hop.table, hop.column]]));
@@ -103,7 +161,12 @@ function describe(model, traced, trace, href) {
     return h("li", null, head, isTraced && trace && lineage(trace, href));
   };
   return [
-    h("header", null, h("h2", null, model.name), h("a.close", { href: href(null, null), "aria-label": "Close", "data-closes": true }, "✕")),
+    h(
+      "header",
+      null,
+      h("h2", null, model.name),
+      h("a.close", { href: href(null, null), "aria-label": "Close", "data-closes": true }, "✕"),
+    ),
     model.description && h("p.description", null, model.description),
     facts({
       Kind: model.kind,
@@ -113,7 +176,8 @@ function describe(model, traced, trace, href) {
       Audits: model.audits.join(", "),
       File: model.path && h("code", null, model.path),
     }),
-    model.has_table && h("p", null, h("a", { href: link({ view: "board", q: model.name }) }, "Show its backfill")),
+    model.has_table &&
+      h("p", null, h("a", { href: link({ view: "board", q: model.name }) }, "Show its backfill")),
     h("h3", null, "Columns", h("small", null, "choose one to trace it")),
     h("ul.columns", null, model.columns.map(column)),
     model.text && [h("h3", null, "Definition"), sql(model.text.trim())],
@@ -123,7 +187,9 @@ function describe(model, traced, trace, href) {
 function lineage({ upstream, downstream, sources, error }, href) {
   if (error) return h("p.trace", null, error.message);
   const links = (hops) => [
-    hops.slice(0, 20).map((hop) => h("a", { href: href(hop.table, hop.column) }, `${hop.table}.${hop.column}`)),
+    hops
+      .slice(0, 20)
+      .map((hop) => h("a", { href: href(hop.table, hop.column) }, `${hop.table}.${hop.column}`)),
     hops.length > 20 && `and ${count(hops.length - 20, "other")}`,
   ];
   const origins = upstream.filter((hop) => sources.includes(`${hop.table}.${hop.column}`));

@@ -18,7 +18,9 @@ export function step(unit, time, steps = 0) {
 }
 
 const TICKS = [
-  ...[5 * MINUTE, 15 * MINUTE, HOUR, 3 * HOUR, 6 * HOUR, DAY, 2 * DAY, 7 * DAY, 14 * DAY].map((millis) => ({ millis })),
+  ...[5 * MINUTE, 15 * MINUTE, HOUR, 3 * HOUR, 6 * HOUR, DAY, 2 * DAY, 7 * DAY, 14 * DAY].map((millis) => ({
+    millis,
+  })),
   ...[1, 3, 6, 12, 24, 60, 120, 600].map((months) => ({ months })),
 ];
 
@@ -36,7 +38,12 @@ export function paints(context) {
   const colour = (name) => style.getPropertyValue(`--${name}`);
   const texture = (ground, ink, path, width) => {
     const tile = new OffscreenCanvas(16, 16).getContext("2d");
-    Object.assign(tile, { fillStyle: colour(ground), strokeStyle: colour(ink), lineWidth: width, lineCap: "round" });
+    Object.assign(tile, {
+      fillStyle: colour(ground),
+      strokeStyle: colour(ink),
+      lineWidth: width,
+      lineCap: "round",
+    });
     tile.fillRect(0, 0, 16, 16);
     tile.stroke(new Path2D(path));
     const pattern = context.createPattern(tile.canvas, "repeat");
@@ -53,7 +60,8 @@ export function paints(context) {
   };
 }
 
-export const stateOf = (batch) => ({ queued: "owed", written: "running", unsettled: "failed" })[batch.state] ?? batch.state;
+export const stateOf = (batch) =>
+  ({ queued: "owed", written: "running", unsettled: "failed" })[batch.state] ?? batch.state;
 
 /** Draws the axis and `rows`, the first of which starts `top` pixels below it. */
 export function paint(context, { width, height, from, to, now, rows, top, paints, chosen }) {
@@ -72,21 +80,33 @@ export function paint(context, { width, height, from, to, now, rows, top, paints
   rows.forEach((row, index) => {
     const y = AXIS + top + index * ROW;
     const bar = (state, [start, end], least) => {
-      if (end > from && start < to) box(paints[state], x(start), y + 5, Math.max(x(end) - x(start), least), ROW - 10);
+      if (end > from && start < to)
+        box(paints[state], x(start), y + 5, Math.max(x(end) - x(start), least), ROW - 10);
     };
     for (const state of ["missing", "done", "owed"]) for (const range of row[state]) bar(state, range, 1);
     for (const batch of row.batches) bar(stateOf(batch), batch.range, 2);
     if (row.by_range && row.covers && pixels(row.unit) >= 7) {
       const last = Math.min(to, row.covers[1]);
-      for (let time = step(row.unit, Math.max(from, row.covers[0]), 1); time < last; time = step(row.unit, time, 1)) {
+      for (
+        let time = step(row.unit, Math.max(from, row.covers[0]), 1);
+        time < last;
+        time = step(row.unit, time, 1)
+      ) {
         box(paints.colour("surface"), Math.round(x(time)) - 0.5, y + 5, 1, ROW - 10);
       }
     }
     // However far out the view is, a failure stays in sight.
-    for (const batch of row.batches) if (stateOf(batch) === "failed" && x(batch.range[1]) - x(batch.range[0]) < 8) bar("failed", batch.range, 8);
+    for (const batch of row.batches)
+      if (stateOf(batch) === "failed" && x(batch.range[1]) - x(batch.range[0]) < 8)
+        bar("failed", batch.range, 8);
     if (chosen?.model === row.model) {
       Object.assign(context, { strokeStyle: paints.colour("text"), lineWidth: 2 });
-      context.strokeRect(x(chosen.start), y + 3, Math.max(x(chosen.end) - x(chosen.start), 3), ROW - 6);
+      context.strokeRect(
+        x(chosen.start) - 1,
+        y + 3,
+        Math.max(x(chosen.end) - x(chosen.start), 8) + 2,
+        ROW - 6,
+      );
     }
   });
 
@@ -96,7 +116,8 @@ export function paint(context, { width, height, from, to, now, rows, top, paints
   ticks.forEach((time, index) => {
     box(paints.colour("line"), Math.round(x(time)), AXIS - 18, 1, 18);
     context.fillStyle = paints.colour("muted");
-    context.fillText(label(time, unit, index === 0), x(time) + 5, AXIS - 9);
+    const text = label(time, unit, index === 0);
+    if (x(time) + 5 + context.measureText(text).width < width) context.fillText(text, x(time) + 5, AXIS - 9);
   });
   box(paints.colour("accent"), Math.round(x(now)), AXIS - 5, 1, height);
 }
