@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from datetime import datetime, timedelta
 
 from compared import source, write_models
+from dbt_loading import dbt_loading
 from harness import Project, project
 
 Results = Iterator[tuple[str, str]]
@@ -138,4 +139,5 @@ WORKLOADS: dict[str, Callable[[], Results]] = {
     "slots": slots,
     "restatement": restatement,
     "loading": loading,
+    "dbt": dbt_loading,
 }

@@ -45,7 +45,7 @@ fn refusal(request: &Request, token: Option<&Secret>) -> Option<(StatusCode, &'s
     let given =
         value(header::AUTHORIZATION).and_then(|value| value.strip_prefix("Bearer ")).unwrap_or_default();
     let is_known = token.is_none_or(|token| given.as_bytes().ct_eq(token.expose().as_bytes()).into());
-    (request.uri().path().starts_with("/api") && !is_known)
+    (request.uri().path().starts_with("/api/") && !is_known)
         .then_some((StatusCode::UNAUTHORIZED, "the token is missing or wrong"))
 }
 

@@ -62,7 +62,11 @@ pub(crate) fn settings(
         return Err(locate(&[&name, "outputs"], error));
     };
     let place = |error| locate(&[&name, "outputs", target], error);
+    let holds_secret = |key: &str| {
+        scan::mentions(&yaml::plain(&output[key])).env_vars.iter().any(|name| jinja::is_secret(name))
+    };
     let output = rendered(output.clone(), environment).map_err(place)?;
+    let shown = |key| Some(&output[key]).filter(|_| !holds_secret(key));
     let dialect: Dialect = yaml::plain(&output["type"])
         .parse()
         .map_err(|error| place(Error::new(format!("the adapter {error}"))))?;
@@ -87,7 +91,7 @@ pub(crate) fn settings(
         "name": target, "target_name": target, "profile_name": name, "type": dialect,
         "schema": schema.ok_or_else(|| place(Error::new("this target has no `schema`")))?,
         "database": catalog, "dbname": catalog, "catalog": catalog,
-        "threads": output["threads"], "host": output["host"], "port": output["port"], "user": output["user"], "path": output["path"],
+        "threads": output["threads"], "host": shown("host"), "port": shown("port"), "user": shown("user"), "path": shown("path"),
     });
     let mut settings = json!({"project": rendered(project["name"].clone(), environment)?, "gateways": {target: {"connection": connection}}});
     merge(&mut settings, own);

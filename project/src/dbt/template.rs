@@ -235,7 +235,11 @@ fn narrowed(code: &Code, scope: &Scope, seen: Record) -> Scope {
         env.extend(named.map(|name| (name.clone(), std::env::var(name).ok())));
     }
     vars.sort_keys();
-    Scope { macros: Arc::new(macros), vars: Arc::new(vars), env, ..scope.clone() }
+    let mut site = (*scope.site).clone();
+    let is_used =
+        |key: &String| words.contains(key) || ["name", "type", "schema", "database"].contains(&key.as_str());
+    site.target.as_object_mut().into_iter().for_each(|target| target.retain(|key, _| is_used(key)));
+    Scope { site: Arc::new(site), macros: Arc::new(macros), vars: Arc::new(vars), env, ..scope.clone() }
 }
 
 impl Live {

@@ -45,6 +45,10 @@ fn jinja_behaves_as_pythons_does() {
         ("{{ modules.re.sub('(a+)b', '\\\\1c', 'AAB', flags=modules.re.I) }}", "AAc"),
         ("'{{ (run_started_at - modules.datetime.timedelta(days=9)).strftime('%F') }}'", "'2025-02-28'"),
         ("{{ dbt.dateadd('quarter', 1, 'd') }}", "(d + interval '3 months' * cast(1 as bigint))"),
+        (
+            "'{{ run_started_at.astimezone(modules.pytz.timezone('Asia/Kolkata')) }}'",
+            "'2025-03-09 09:00:00+05:30'",
+        ),
         ("{% raw %}'{% do x %}'{% endraw %}", "'{% do x %}'"),
     ] {
         assert_eq!(select(jinja, ""), expected);

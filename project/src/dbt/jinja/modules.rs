@@ -6,6 +6,8 @@ use std::sync::Arc;
 
 use jiff::SignedDuration;
 use jiff::civil::DateTime;
+use jiff::fmt::temporal::Pieces;
+use jiff::tz::{Offset, TimeZone};
 use mesh_time::{Millis, civil};
 use minijinja::value::{DynObject, Object, ObjectRepr, Rest, Tuple, ValueOrKwargs};
 use minijinja::{ErrorKind, State, Value};
@@ -17,17 +19,37 @@ use super::values::{Arguments, Outcome, fail, none};
 pub const REGEX_FLAGS: [(&str, &str, i64); 3] =
     [("I", "IGNORECASE", 2), ("M", "MULTILINE", 8), ("S", "DOTALL", 16)];
 
-/// A Python `date` or `datetime`, in UTC.
+/// A Python `date` or `datetime`. A time zone is its name.
 #[derive(Clone, Copy, Debug)]
 pub struct Moment {
     time: DateTime,
     has_time: bool,
-    zoned: bool,
+    /// None for a time with no zone.
+    offset: Option<Offset>,
 }
 
 impl Moment {
     pub fn zoned(time: Millis) -> Value {
-        Value::from_object(Moment { time: civil(time), has_time: true, zoned: true })
+        Value::from_object(Moment { time: civil(time), has_time: true, offset: Some(Offset::UTC) })
+    }
+
+    /// The same clock time, in `zone`.
+    pub fn localized(self, zone: &str) -> Outcome<Moment> {
+        Ok(Moment { offset: Some(self.time.in_tz(zone).map_err(invalid)?.offset()), ..self })
+    }
+
+    fn instant(&self) -> Outcome<jiff::Zoned> {
+        self.time.to_zoned(TimeZone::fixed(self.offset.unwrap_or(Offset::UTC))).map_err(invalid)
+    }
+
+    /// The same instant, in `zone`.
+    fn seen_from(&self, zone: &str) -> Outcome<Moment> {
+        let there = self.instant()?.in_tz(zone).map_err(invalid)?;
+        Ok(Moment { time: there.datetime(), has_time: true, offset: Some(there.offset()) })
+    }
+
+    fn zone(&self) -> Option<String> {
+        self.instant().ok().filter(|_| self.offset.is_some()).map(|time| time.strftime("%:z").to_string())
     }
 
     fn iso(&self, separator: char) -> String {
@@ -37,7 +59,7 @@ impl Moment {
         } else {
             self.time.strftime(".%6f").to_string()
         };
-        let zone = if self.zoned { "+00:00" } else { "" };
+        let zone = self.zone().unwrap_or_default();
         if self.has_time {
             format!("{date}{separator}{}{fraction}{zone}", self.time.strftime("%T"))
         } else {
@@ -65,7 +87,12 @@ impl Moment {
             position.next().and_then(|position| arguments.get(position, name)?.as_i64()).unwrap_or(own)
         });
         let time = format!("{year:04}-{month:02}-{day:02}T{hour:02}:{minute:02}:{second:02}.{micros:06}");
-        Ok(Value::from_object(Moment { time: time.parse().map_err(invalid)?, ..*self }))
+        let moment = Moment { time: time.parse().map_err(invalid)?, ..*self };
+        Ok(Value::from_object(match (arguments.get(7, "tzinfo"), arguments.text(7, "tzinfo")) {
+            (None, _) => moment,
+            (_, None) => Moment { offset: None, ..moment },
+            (_, Some(zone)) => moment.localized(&zone)?,
+        }))
     }
 }
 
@@ -79,31 +106,33 @@ impl Object for Moment {
     }
 
     fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
-        self.fields().into_iter().find(|(name, _)| key.as_str() == Some(name)).map(|(_, value)| value.into())
+        if key.as_str() == Some("tzinfo") {
+            return Some(self.zone().into());
+        }
+        self.fields()
+            .into_iter()
+            .take(if self.has_time { 7 } else { 3 })
+            .find(|(name, _)| key.as_str() == Some(name))
+            .map(|(_, value)| value.into())
     }
 
     fn call_method(self: &Arc<Self>, _: &mut State, method: &str, arguments: &[Value]) -> Outcome {
         let arguments = Arguments::new(arguments);
-        let in_zone = |zone: &str| self.time.in_tz("UTC").and_then(|time| time.in_tz(zone)).map_err(invalid);
+
         Ok(match method {
             "strftime" => {
                 let format = arguments.need(0, "format")?.to_string().replace("%f", "%6f");
-                jiff::fmt::strtime::format(format, &in_zone("UTC")?).map_err(invalid)?.into()
+                jiff::fmt::strtime::format(format, &self.instant()?).map_err(invalid)?.into()
             }
             "isoformat" => self.iso('T').into(),
             "weekday" => self.time.weekday().to_monday_zero_offset().into(),
             "isoweekday" => self.time.weekday().to_monday_one_offset().into(),
-            "timestamp" => in_zone("UTC")?.timestamp().as_duration().as_secs_f64().into(),
+            "timestamp" => self.instant()?.timestamp().as_duration().as_secs_f64().into(),
             "date" => {
-                Value::from_object(Moment { time: self.time.start_of_day(), has_time: false, zoned: false })
+                Value::from_object(Moment { time: self.time.start_of_day(), has_time: false, offset: None })
             }
             "astimezone" => {
-                let zone = arguments.text(0, "tz").unwrap_or("UTC".to_owned());
-                Value::from_object(Moment {
-                    time: in_zone(&zone)?.datetime(),
-                    has_time: true,
-                    zoned: zone == "UTC",
-                })
+                Value::from_object(self.seen_from(&arguments.text(0, "tz").unwrap_or("UTC".to_owned()))?)
             }
             "replace" => self.replaced(&arguments)?,
             _ => return Err(ErrorKind::UnknownMethod.into()),
@@ -111,7 +140,7 @@ impl Object for Moment {
     }
 
     fn custom_cmp(self: &Arc<Self>, other: &DynObject) -> Option<Ordering> {
-        Some(self.time.cmp(&other.downcast_ref::<Moment>()?.time))
+        Some(self.instant().ok()?.cmp(&other.downcast_ref::<Moment>()?.instant().ok()?))
     }
 
     fn render(self: &Arc<Self>, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -147,7 +176,7 @@ pub fn call(name: &str, arguments: &Arguments, now: impl Fn() -> Millis) -> Outc
     let moment = |time: DateTime| Moment {
         time: if has_time { time } else { time.start_of_day() },
         has_time,
-        zoned: false,
+        offset: None,
     };
     let first = || arguments.need(0, "text").map(Value::to_string);
     Ok(Some(match name {
@@ -155,13 +184,15 @@ pub fn call(name: &str, arguments: &Arguments, now: impl Fn() -> Millis) -> Outc
         "datetime.datetime.now"
         | "datetime.datetime.utcnow"
         | "datetime.datetime.today"
-        | "datetime.date.today"
-            if arguments.text(0, "tz").is_none_or(|zone| zone == "UTC") =>
-        {
-            Value::from_object(moment(civil(now())))
+        | "datetime.date.today" => {
+            let now = moment(civil(now()));
+            Value::from_object(arguments.text(0, "tz").map_or(Ok(now), |zone| now.seen_from(&zone))?)
         }
         "datetime.datetime.fromisoformat" | "datetime.date.fromisoformat" => {
-            Value::from_object(moment(first()?.parse().map_err(invalid)?))
+            let text = first()?;
+            let pieces = Pieces::parse(&text).map_err(invalid)?;
+            let time = pieces.date().to_datetime(pieces.time().unwrap_or_default());
+            Value::from_object(Moment { offset: pieces.to_numeric_offset(), ..moment(time) })
         }
         "datetime.datetime.strptime" => {
             let format = arguments.need(1, "format")?.to_string();

@@ -277,6 +277,10 @@ fn python_method(state: &mut State, value: &Value, method: &str, arguments: &[Va
         fill.repeat(first.as_usize().unwrap_or(0).min(1 << 16).saturating_sub(text.chars().count()))
     };
     Ok(match method {
+        // On the name of a time zone.
+        "localize" if let Some(moment) = first.downcast_object_ref::<modules::Moment>() => {
+            Value::from_object(moment.localized(text)?)
+        }
         "removeprefix" => text.strip_prefix(other).unwrap_or(text).into(),
         "removesuffix" => text.strip_suffix(other).unwrap_or(text).into(),
         "partition" => triple(text.split_once(other).map_or([text, "", ""], |(a, b)| [a, other, b])),
