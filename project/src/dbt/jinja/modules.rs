@@ -38,8 +38,8 @@ impl Moment {
         Ok(Moment { offset: Some(self.time.in_tz(zone).map_err(invalid)?.offset()), ..self })
     }
 
-    fn instant(&self) -> Outcome<jiff::Zoned> {
-        self.time.to_zoned(TimeZone::fixed(self.offset.unwrap_or(Offset::UTC))).map_err(invalid)
+    fn instant(&self) -> Outcome<jiff::ZonedDateTime> {
+        self.time.to_zoned_datetime(TimeZone::fixed(self.offset.unwrap_or(Offset::UTC))).map_err(invalid)
     }
 
     /// The same instant, in `zone`.
