@@ -188,6 +188,9 @@ pub fn failure_text(ledger: &Ledger, graph: &Graph, table: TableId, batch: &Batc
         Stage::Unsettled => {
             format!("look at the table, then `mesh resolve {} --committed` or `--not-committed`", batch.id)
         }
+        _ if batch.work == mesh_state::Work::Views => {
+            format!("if a table already has a view's name, rename or drop it; then `mesh retry {}`", batch.id)
+        }
         _ => format!("`mesh retry {}` runs it again", batch.id),
     };
     text + &format!("\n  hint: `mesh logs {}` shows the SQL; {next}", batch.id)

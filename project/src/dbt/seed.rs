@@ -9,8 +9,10 @@ use super::settings::{Layered, members};
 use crate::seed::{self, MAX_SEED_BYTES, Seed, Table};
 use crate::{Kind, Model, Result, files, yaml};
 
+type Fits = fn(&str) -> bool;
+
 /// A column takes the first type that all of its cells fit.
-const TYPES: [(&str, fn(&str) -> bool); 7] = [
+const TYPES: [(&str, Fits); 7] = [
     ("INTEGER", |cell| cell.parse::<i32>().is_ok()),
     ("BIGINT", |cell| cell.parse::<i64>().is_ok()),
     ("DOUBLE", |cell| cell.parse::<f64>().is_ok_and(f64::is_finite)),

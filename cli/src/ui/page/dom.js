@@ -62,7 +62,7 @@ const TONES = {
   busy: ["▶\uFE0E", "running", "written"],
   bad: ["✕", "failed", "down", "unsettled", "held"],
   warn: ["!", "late", "abandoned", "draining", "retried"],
-  still: ["‖", "paused"],
+  still: ["II", "paused"],
 };
 
 /** A state as a sign and a word, so that its colour is never needed. */
