@@ -18,7 +18,7 @@ fn a_new_project_is_formatted_tested_and_loaded() {
     project.try_mesh("init snowflake").exited(2).says("duckdb, postgres, trino and spark");
     project.try_mesh("init -t dbt .").exited(2).says("no dbt_project.yml");
     project.write("dbt_project.yml", "name: shop");
-    project.mesh("init -t dbt .").says("config.yaml");
+    project.mesh("init -t dbt .").says("sqlmesh.yaml");
 }
 
 /// Each built-in audit with arguments that the rows of `ROWS` pass, and a change to them that fails.
