@@ -96,7 +96,7 @@ impl Context {
         let config = self.config()?;
         let environment = environment_name(environment.unwrap_or(&config.default_target_environment))?;
         let (config, stop) = (Arc::new(config.for_environment(&environment)?), Stop::default());
-        stop_on_signals(&stop);
+        stop_on_signals(&stop, self.workers.iter().any(|name| !name.trim().is_empty()));
         let session = self.open(
             config.clone(),
             self.dial(&config, &self.workers)?,
@@ -170,8 +170,9 @@ pub fn worker(config: Arc<Config>, capacity: usize) -> mesh_worker::Worker {
     )
 }
 
-/// The first signal stops statements at the engine. A second one, or one with none running, exits.
-fn stop_on_signals(stop: &Stop) {
+/// Ctrl-C stops statements at the engine. SIGTERM, as from an eviction, leaves those on other
+/// machines running for a successor. A second signal, or one with nothing running, exits.
+fn stop_on_signals(stop: &Stop, has_workers: bool) {
     let (Ok(mut interrupt), Ok(mut terminate)) =
         (signal(SignalKind::interrupt()), signal(SignalKind::terminate()))
     else {
@@ -180,9 +181,13 @@ fn stop_on_signals(stop: &Stop) {
     let stop = stop.clone();
     tokio::spawn(async move {
         loop {
-            tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
-            if stop.working.is_empty() || stop.now.is_cancelled() {
+            let evicted = tokio::select! { _ = interrupt.recv() => false, _ = terminate.recv() => true };
+            if stop.working.is_empty() || stop.now.is_cancelled() || stop.hand_over.is_cancelled() {
                 std::process::exit(130);
+            }
+            if evicted && has_workers {
+                stop.hand_over.cancel();
+                continue;
             }
             tracing::warn!("stopping the running statements; interrupt again to leave them to the next run");
             stop.now.cancel();

@@ -39,7 +39,12 @@ fn main() -> ExitCode {
         LogFormat::Text => logs.with_ansi(console::colors_enabled_stderr()).init(),
         LogFormat::Json => logs.json().flatten_event(true).init(),
     }
-    let runtime = tokio::runtime::Runtime::new().expect("the process can start threads");
+    // A coordinator only passes messages, which costs least on one thread.
+    let mut runtime = match command.serves() {
+        true => tokio::runtime::Builder::new_multi_thread(),
+        false => tokio::runtime::Builder::new_current_thread(),
+    };
+    let runtime = runtime.enable_all().build().expect("the process can start threads");
     let result = runtime.block_on(command.run(&context));
     runtime.block_on(context.close());
     runtime.shutdown_background();

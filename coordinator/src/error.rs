@@ -21,7 +21,7 @@ pub enum Error {
     #[error("{0}")]
     Outdated(String),
     #[error(
-        "interrupted: the statements were stopped, and the work stays owed\n  hint: `mesh resume` or the next `mesh run` finishes it"
+        "interrupted: the work stays owed\n  hint: `mesh resume` or the next `mesh run` finishes it"
     )]
     Interrupted,
 }

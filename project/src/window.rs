@@ -35,14 +35,22 @@ impl Model {
         if self.outgrows_its_sample() {
             return Err("its SQL is not known until it runs".to_owned());
         }
+        self.window_by(&key, time_column)
+    }
+
+    /// The same for a table that is no model, by whichever of its columns the query bounds in time.
+    pub fn window_on_source(&self, key: &str) -> Option<Window> {
+        let tokens = mesh_sql::tokenize(self.sample_query()?, self.dialect).ok()?;
+        let names: std::collections::BTreeSet<String> = tokens.iter().filter_map(|token| token.name(self.dialect)).collect();
+        names.iter().filter_map(|column| self.window_by(key, column).ok()).reduce(Window::hull)
+    }
+
+    fn window_by(&self, key: &str, time_column: &str) -> Result<Window, String> {
         let query = self.query_for(PROBE).map_err(|error| error.cause)?.ok_or("it has no SQL query")?;
         let reads = column_bounds(&query, self.dialect, &|table| self.key_of(table) == key, time_column)?;
         let mut windows = reads.iter().map(|bounds| self.window_of(bounds));
         let first = windows.next().ok_or_else(|| format!("its query does not read {key} directly"))?;
-        let window = windows.fold(first, |a, b| Window {
-            start: a.start.zip(b.start).map(|(a, b)| extreme(a, b, i64::min)),
-            end: a.end.zip(b.end).map(|(a, b)| extreme(a, b, i64::max)),
-        });
+        let window = windows.fold(first, Window::hull);
         if window.start.is_none() && window.end.is_none() {
             return Err(format!("it reads {key} without a filter on {time_column} by the batch's own times"));
         }
@@ -210,9 +218,4 @@ fn longest(part: TimePart) -> Millis {
 
 fn shortest(part: TimePart) -> Millis {
     longest(part) - if part >= TimePart::Month { 3 * DAY } else { 0 }
-}
-
-/// An offset that is at or beyond both, whatever the lengths of the months.
-fn extreme(a: Offset, b: Offset, pick: fn(i64, i64) -> i64) -> Offset {
-    Offset { months: pick(a.months, b.months), millis: pick(a.millis, b.millis) }
 }

@@ -1,5 +1,8 @@
 use std::sync::Arc;
 
+use mesh_time::Millis;
+use tokio::time::Instant;
+
 use crate::store::{Changes, Delta, Store};
 use crate::{Ledger, Result};
 
@@ -9,11 +12,18 @@ pub struct State {
     ledger: Ledger,
     /// Negative while the copy cannot be trusted.
     revision: i64,
+    /// How many transactions in a row have found no other writer's changes.
+    alone_for: u32,
+    /// When the database last told its time, and that time.
+    clock: (Instant, Millis),
 }
+
+/// After this many, the next transaction is tried without first taking the lock.
+const ALONE: u32 = 16;
 
 impl State {
     pub fn new(store: Arc<dyn Store>) -> Self {
-        Self { store, ledger: Ledger::default(), revision: -1 }
+        Self { store, ledger: Ledger::default(), revision: -1, alone_for: 0, clock: (Instant::now(), 0) }
     }
 
     pub fn store(&self) -> &Arc<dyn Store> {
@@ -45,7 +55,9 @@ impl State {
     ) -> Result<T> {
         let known = std::mem::replace(&mut self.revision, -1);
         let (ledger, mut decide, mut decided) = (&mut self.ledger, Some(decide), None);
-        let mut in_transaction = |delta| {
+        let mut alone = false;
+        let mut in_transaction = |delta: Delta| {
+            alone = delta.revision == known;
             let result = catch_up(ledger, delta)
                 .and_then(|revision| Ok((revision, decide.take().expect("called once")(ledger)?)));
             let changes = Some(ledger.take_changes()).filter(|_| result.is_ok()).unwrap_or_default();
@@ -56,7 +68,27 @@ impl State {
         self.store.write(known, &mut in_transaction).await?;
         let (revision, value) = decided.expect("the store decides before it returns")?;
         self.revision = revision;
+        self.alone_for = if alone { self.alone_for.saturating_add(1) } else { 0 };
+        self.clock = (Instant::now(), self.ledger.now);
         Ok(value)
+    }
+
+    /// The same, in one round trip while no one else writes. `decide` may be called twice, and
+    /// only its last result counts.
+    pub async fn transact_quickly<T: Send>(&mut self, mut decide: impl FnMut(&mut Ledger) -> Result<T> + Send) -> Result<T> {
+        let since = self.clock.0.elapsed().as_millis() as Millis;
+        if self.alone_for >= ALONE && self.revision >= 0 && since < 50 && self.store.writes_optimistically() {
+            let known = std::mem::replace(&mut self.revision, -1);
+            self.ledger.now = self.clock.1 + since;
+            let (result, changes) = (decide(&mut self.ledger), self.ledger.take_changes());
+            if result.is_ok() && changes.is_empty() {
+                self.revision = known;
+            } else if result.is_ok() && let Some(now) = self.store.write_unless_changed(known, changes).await? {
+                (self.revision, self.clock) = (known + 1, (Instant::now(), now));
+                return result;
+            }
+        }
+        self.transact(decide).await
     }
 }
 

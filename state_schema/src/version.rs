@@ -72,6 +72,9 @@ pub struct Schedule {
     pub reads_itself: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub disable_restatement: bool,
+    /// Its table may hold rows that its query no longer gives.
+    #[serde(skip_serializing_if = "is_default")]
+    pub forward_only: bool,
     /// The cron, and how many of the last intervals it restates.
     #[serde(skip_serializing_if = "is_default")]
     pub auto_restatement: Option<(Cron, Option<u32>)>,

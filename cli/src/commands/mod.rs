@@ -140,3 +140,10 @@ commands! {
     /// Print a shell's completion script
     Completions => completions,
 }
+
+impl Command {
+    /// It answers many callers at once.
+    pub fn serves(&self) -> bool {
+        matches!(self, Command::Worker(_) | Command::Ui(_))
+    }
+}

@@ -51,7 +51,9 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
             count(all - status.models.len(), "model is", "models are")
         ));
     }
-    if !status.failed.is_empty() {
+    if status.failed.iter().any(|batch| batch.state == mesh_coordinator::report::Stage::Unsettled) {
+        print("\n`mesh logs ID` shows why a batch is unsettled, and `mesh resolve ID` settles it.");
+    } else if !status.failed.is_empty() {
         print("\n`mesh logs ID` shows why a batch failed, and `mesh retry` runs all failed ones again.");
     }
     Ok(())

@@ -10,6 +10,7 @@ mod engine_values;
 mod faults;
 mod harness;
 mod helm;
+mod history;
 mod intervals;
 mod language;
 mod lineage;

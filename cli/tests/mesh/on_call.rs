@@ -195,7 +195,9 @@ fn bad_usage_changes_nothing_and_says_what_to_do() {
 fn a_missing_database_is_an_error_and_never_an_empty_table() {
     let project = deployed(Engine::DuckDb, 2);
     project.remove("warehouse.db");
-    project.try_mesh("run").exited(1).says("warehouse.db is missing");
+    for line in ["fetchdf 'SELECT 1'", "run"] {
+        project.try_mesh(line).exited(1).says("warehouse.db is missing");
+    }
 }
 
 #[test]

@@ -111,6 +111,7 @@ impl Driver {
             let (entry, restart) = (&journal.entries[position], journal.restart_point(position));
             let setback = match end {
                 StepEnd::Abandoned(halt) => return self.halt = halt,
+                StepEnd::Unsettled(fault) => break Outcome::Held(fault),
                 StepEnd::Ran(result) if result.is_blocked() => {
                     Setback { cause: Cause::Permanent, fault: audit_fault(entry, &result.findings) }
                 }

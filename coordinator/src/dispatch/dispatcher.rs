@@ -23,13 +23,15 @@ use crate::{Error, Result};
 /// How often a coordinator with no news of its own looks for that of others.
 const POLL: Duration = Duration::from_millis(100);
 
-/// Two ways to end early. Both leave the rest owed.
+/// Ways to end early. All leave the rest owed.
 #[derive(Clone, Debug, Default)]
 pub struct Stop {
     /// Start nothing more, and let running batches finish.
     pub gently: CancellationToken,
     /// Stop running statements at the engine.
     pub now: CancellationToken,
+    /// Leave at once, and let a successor adopt the statements that are running.
+    pub hand_over: CancellationToken,
     /// Held while a dispatcher works. With no holder, the process can exit at once.
     pub working: TaskTracker,
 }
@@ -144,11 +146,15 @@ impl Dispatcher {
     ) -> Result<Outlook> {
         let (mut messages, mut outage, mut started) = (Vec::new(), None, false);
         loop {
+            if self.stop.hand_over.is_cancelled() {
+                shift.tasks.shutdown().await;
+                return Err(Error::Interrupted);
+            }
             let stopping =
                 shift.halt.is_some() || self.stop.now.is_cancelled() || self.stop.gently.is_cancelled();
             let new_id = shift.random.u64(1..1 << 53);
             let turn =
-                match self.state.transact(|ledger| shift.decide(ledger, &messages, stopping, new_id)).await {
+                match self.state.transact_quickly(|ledger| shift.decide(ledger, &messages, stopping, new_id)).await {
                     Ok(turn) => turn,
                     // The commit may have happened, so the same messages go in again. All are safe to repeat.
                     Err(error @ mesh_state::Error::Unreachable(_)) if started => {
@@ -286,8 +292,7 @@ impl Shift {
                 me,
                 graph: &course.scope.graph,
                 jobs: &course.jobs,
-                room,
-                slots: &slots,
+                room, default_gateway: &settings.default_gateway, slots: &slots,
             });
         }
         ledger.finish_jobs(&course.jobs);
@@ -322,11 +327,6 @@ impl Shift {
             else {
                 continue;
             };
-            let ran_for = Duration::from_millis(if attempt.registered.is_some() && !attempt.finishing {
-                (ledger.now - attempt.started_at).max(0) as u64
-            } else {
-                0
-            });
             let stop = stop.now.child_token();
             if is_cancelled(batch) {
                 stop.cancel();
@@ -335,7 +335,7 @@ impl Shift {
                 shared: self.shared.clone(),
                 task: task(ledger, &self.course.scope, table, batch, attempt),
                 stop: stop.clone(),
-                deadline: Instant::now() + self.shared.settings.batch_timeout.saturating_sub(ran_for),
+                deadline: Instant::now() + self.shared.settings.batch_timeout,
                 random: self.random.fork(),
                 endings: Vec::new(),
                 findings: Vec::new(),

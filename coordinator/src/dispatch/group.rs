@@ -11,6 +11,7 @@ use tokio::time::sleep;
 use super::attempt::{Driver, audit_fault};
 use super::step::{Cause, Setback, StepEnd};
 use super::{Entry, Journal};
+use crate::Error;
 
 /// `None` when the attempt is abandoned.
 type Trouble = Option<Setback>;
@@ -30,9 +31,12 @@ impl Driver {
         }
         if let Some((registration, mut entry)) =
             self.task.attempt.registered.clone().zip(journals[0].finish.last().cloned())
-            && let StepEnd::Abandoned(halt) = self.adopt_step(&mut entry, &registration).await
         {
-            return self.halt = halt;
+            match self.adopt_step(&mut entry, &registration).await {
+                StepEnd::Abandoned(halt) => return self.halt = halt,
+                StepEnd::Unsettled(fault) => return self.halt = Some(Error::Unreachable(fault.message)),
+                _ => {}
+            }
         }
         let mut outcomes = vec![Outcome::Written; journals.len()];
         let known = self.task.scope.graph.nodes.contains_key(&self.task.table);
@@ -81,7 +85,7 @@ impl Driver {
         outcomes: &mut [Outcome],
     ) -> Result<(), Trouble> {
         let scripts = self.shared.scripts.clone();
-        let trouble = |error: crate::Error| Some(Setback::from(error));
+        let trouble = |error: Error| Some(Setback::from(error));
         let deferred: Vec<Value> =
             journals.iter().map(|journal| journal.deferred.clone().unwrap_or_default()).collect();
         let mut passed: Vec<usize> = group.to_vec();
@@ -129,6 +133,10 @@ impl Driver {
                     StepEnd::Ran(result) => last = result,
                     StepEnd::Abandoned(halt) => {
                         self.halt = halt;
+                        return Err(None);
+                    }
+                    StepEnd::Unsettled(fault) => {
+                        self.halt = Some(Error::Unreachable(fault.message));
                         return Err(None);
                     }
                     StepEnd::NotRun(setback) | StepEnd::InDoubt(setback) => {

@@ -45,6 +45,7 @@ pub struct Settings {
     pub pid: u32,
     /// Tells that a coordinator has ended, sooner than its lease would.
     pub has_ended: fn(&mesh_state::Coordinator) -> bool,
+    pub default_gateway: String,
     /// Each gateway's `concurrent_tasks`. `None` is the default gateway.
     pub slots: BTreeMap<Option<String>, usize>,
 }
@@ -60,6 +61,7 @@ impl Default for Settings {
             host: String::new(),
             pid: 0,
             has_ended: |_| false,
+            default_gateway: String::new(),
             slots: BTreeMap::new(),
         }
     }

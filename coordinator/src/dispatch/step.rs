@@ -18,6 +18,8 @@ pub(super) enum StepEnd {
     NotRun(Setback),
     /// It has ended, and may have taken effect.
     InDoubt(Setback),
+    /// It may still be running, and no worker will ever be able to stop it.
+    Unsettled(Fault),
     /// The attempt is another coordinator's now, or its step could not be settled. It keeps its lease.
     Abandoned(Option<Error>),
 }
@@ -81,6 +83,7 @@ impl Driver {
         let prepared = tokio::select! {
             biased;
             () = self.stop.cancelled() => return StepEnd::NotRun(Setback::new(Cause::Interrupted, "stopped")),
+            () = sleep_until(self.deadline) => return StepEnd::NotRun(self.timed_out()),
             prepared = prepare(&workers, &entry.step, &mut self.random) => prepared,
         };
         let (seat, step, handle) = match prepared {
@@ -122,10 +125,7 @@ impl Driver {
                 biased;
                 reply = wait_for(&self.shared.workers, seat, &at.step, rows) => reply,
                 () = self.stop.cancelled() => Err(Setback::new(Cause::Interrupted, "stopped")),
-                () = sleep_until(self.deadline) => {
-                    let limit = mesh_time::format_duration(self.shared.settings.batch_timeout.as_millis() as i64);
-                    Err(Setback::new(Cause::Permanent, format!("the batch ran longer than its timeout of {limit}")))
-                }
+                () = sleep_until(self.deadline) => Err(self.timed_out()),
             },
             None => {
                 Err(Setback::new(Cause::Passing, "its coordinator ended, and its worker cannot be asked"))
@@ -140,7 +140,7 @@ impl Driver {
             },
             Err(setback) => self.settle(&entry.step, at, setback).await,
         };
-        (entry.worker, entry.query_id) = (Some(at.worker.clone()), Some(at.query_id.clone()));
+        (entry.worker, entry.query_id) = (Some(at.worker.clone()), Some(at.query_id.clone()).filter(|id| !id.is_empty()));
         (entry.took, entry.error) = (Some(started.elapsed().as_millis() as i64), None);
         match &mut end {
             StepEnd::Ran(result) => {
@@ -150,11 +150,16 @@ impl Driver {
             StepEnd::NotRun(setback) | StepEnd::InDoubt(setback) => {
                 entry.error = Some(setback.fault.message.clone());
                 setback.fault.worker = Some(at.worker.clone());
-                setback.fault.query_id.get_or_insert_with(|| at.query_id.clone());
+                setback.fault.query_id = setback.fault.query_id.take().or(entry.query_id.clone());
             }
-            StepEnd::Abandoned(_) => {}
+            StepEnd::Unsettled(_) | StepEnd::Abandoned(_) => {}
         }
         end
+    }
+
+    fn timed_out(&self) -> Setback {
+        let limit = mesh_time::format_duration(self.shared.settings.batch_timeout.as_millis() as i64);
+        Setback::new(Cause::Permanent, format!("the batch ran longer than its timeout of {limit}"))
     }
 
     /// A timeout, a cancel, a dead worker and a lost reply all end here: a lease fences state, but
@@ -177,6 +182,10 @@ impl Driver {
         };
         let settled = match settling.await {
             Ok(settled) => settled,
+            Err(error @ (CallError::Refused(_) | CallError::Engine(Failure { class: FailureClass::Permanent, .. }))) => {
+                let message = format!("its `{}` step may still be running, and cannot be stopped: {error}", step.label);
+                return StepEnd::Unsettled(Fault::new(FaultKind::Unsettled, message));
+            }
             Err(error) => return StepEnd::Abandoned(Some(error.into())),
         };
         match settled {

@@ -50,12 +50,15 @@ pub(super) fn categorize(facts: &Facts) -> Result<Verdict> {
     let found = edited_from.map(|old| model.change_from(old).max(Change::NonBreaking));
     let found = found
         .max(starred.then(|| if star_decides_rows(model) { Change::Breaking } else { Change::NonBreaking }));
+    let whole_rows = parents.iter().any(|(_, effect)| effect.widened) && names_whole_rows(model);
+    let found = found.max(whole_rows.then_some(Change::Breaking));
     let own = found.map(|found| facts.chosen.unwrap_or(found));
 
     let same_storage = edited_from.is_none_or(|old| can_alter(old, model));
-    if facts.forward_only && !same_storage && model.kind.is_incremental() {
+    let has_history = model.forward_only && edited_from.is_some_and(|old| old.forward_only);
+    if (facts.forward_only || has_history) && !same_storage && model.kind.is_incremental() {
         return Err(Error::Usage(format!(
-            "{}: the kind, time column or partitioning of {} changed, which cannot be forward-only\n  hint: plan without --forward-only, to build a new table",
+            "{}: the kind, time column or partitioning of {} changed, which cannot be forward-only\n  hint: to build a new table and lose its history, plan without --forward-only and with `forward_only false` in its kind",
             model.path,
             model.key()
         )));
@@ -98,6 +101,23 @@ pub(super) fn can_alter(old: &Model, new: &Model) -> bool {
         && old.kind.time_column() == new.kind.time_column()
         && (&old.partitioned_by, &old.table_format, &old.gateway)
             == (&new.partitioned_by, &new.table_format, &new.gateway)
+}
+
+/// Whether a table's name or alias stands alone as a value, as in `to_json(t)`.
+fn names_whole_rows(model: &Model) -> bool {
+    let tokens = tokenize(model.sample_query().unwrap_or_default(), model.dialect).unwrap_or_default();
+    let words: Vec<_> = tokens.iter().filter(|token| !token.is_trivia()).collect();
+    let mut relations = Vec::new();
+    for start in (1..words.len()).filter(|at| words[at - 1].is_any(&["FROM", "JOIN"])) {
+        let last = (start..words.len()).step_by(2).find(|at| words.get(at + 1).is_none_or(|next| !next.is(".")));
+        let names = words[last.unwrap_or(start)..].iter().filter(|word| !word.is("AS")).take(2);
+        relations.extend(names.take_while(|word| word.is_name()).filter_map(|word| word.name(model.dialect)));
+    }
+    words.windows(3).any(|around| {
+        around[0].is_any(&["(", ",", "SELECT"])
+            && !around[2].is_any(&[".", "("])
+            && around[1].name(model.dialect).is_some_and(|name| relations.contains(&name))
+    })
 }
 
 /// Whether a further column under `*` could change which rows come out, or what their values are.

@@ -156,7 +156,7 @@ impl Planner<'_> {
         );
         let old = ledger.version_in(self.base, &name).map(|old| &**old);
         let in_prod = ledger.prod().and_then(|prod| ledger.version_in(prod, &name)).map(|version| &**version);
-        let previewed = self.seen.get(&(fingerprint.as_str(), true)).copied();
+        let previewed = self.seen.get(&(fingerprint.as_str(), true)).filter(|preview| preview.unused_since.is_none());
         let pinned = model.physical_version.is_some() || config.naming.dev_only && self.to_prod;
 
         let verdict = old.filter(|old| old.fingerprint != fingerprint).map(|old| {
@@ -248,7 +248,15 @@ impl Planner<'_> {
                     && (!plain_name || ledger.tables[&table].name == model.name)
             })
         };
+        let holds_history = storage == Storage::Table && !matches!(model.kind, Kind::Seed(_)) || plain_name;
+        let prod_table = in_prod.and_then(|prod| prod.table);
+        // Only prod's table can be altered. Where dev has built its own, it builds another.
+        let on_prod_table = old.is_some_and(|old| old.table == prod_table);
+        let fate = if fate == Fate::Alter && !on_prod_table { Fate::Rebuild } else { fate };
+        // Prod's history must never be swapped for another table that once had this definition.
+        let stays = holds_history && on_prod_table && (fate == Fate::Alter || fate == Fate::Keep && model.forward_only);
         let seen = self.seen.get(&(version.fingerprint.as_str(), version.preview)).copied();
+        let seen = seen.filter(|seen| !stays || seen.preview || seen.table == prod_table);
         let unchanged = [old, in_prod]
             .into_iter()
             .flatten()
@@ -270,8 +278,7 @@ impl Planner<'_> {
             return Ok(choice);
         }
 
-        let holds_history = storage == Storage::Table && !matches!(model.kind, Kind::Seed(_)) || plain_name;
-        let reverted = seen.is_some_and(|seen| seen.table == in_prod.and_then(|prod| prod.table));
+        let reverted = seen.is_some_and(|seen| seen.table == prod_table);
         let altered = in_prod.filter(|_| holds_history && (fate != Fate::Rebuild || reverted || plain_name));
         if let Some((prod, table)) = altered.and_then(|prod| Some((prod, prod.table?))) {
             version.forward_only = true;
@@ -310,6 +317,10 @@ impl Planner<'_> {
             (true, _) => model.name.clone(),
             (false, pinned) => config.table_name(&model.name, pinned.unwrap_or(&number), version.preview),
         };
+        if plain_name && ledger.tables.iter().any(|(id, table)| table.name == name && ledger.shapes.contains(id)) {
+            let cause = format!("{}: {name} still holds the rows of a model that was removed", model.path);
+            return Err(Error::Usage(format!("{cause}\n  hint: `mesh janitor --ignore-ttl` drops it")));
+        }
         let replaced = old.or(in_prod).and_then(|old| old.table);
         Ok(TableChoice::New(Table {
             model: version.model.clone(),
@@ -492,6 +503,7 @@ fn schedule(model: &Model) -> Schedule {
         batch_concurrency: model.batch_concurrency,
         lookback: model.lookback,
         reads_itself: model.reads_itself,
+        forward_only: model.forward_only,
         disable_restatement: model.disable_restatement,
         auto_restatement: model
             .auto_restatement_cron

@@ -29,6 +29,8 @@ pub struct Backfill {
     pub ranges: Vec<Span>,
     pub batches: u64,
     pub preview: bool,
+    /// The table is emptied and built again, from its first range on.
+    pub replaces_all_rows: bool,
 }
 
 impl Outline {
@@ -50,7 +52,7 @@ impl Outline {
                     owed: debt.owed.clone(),
                     ranges,
                     batches,
-                    preview: version.preview,
+                    preview: version.preview, replaces_all_rows: progress.reset.is_some(),
                 });
                 outline.batches += batches;
             }

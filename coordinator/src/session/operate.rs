@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use mesh_project::Stage;
-use mesh_state::{BatchId, JobId, JobKind, JobOptions, Restatement, Selection, TableId, Verdict};
-use mesh_time::Range;
+use mesh_state::{BatchId, Class, JobId, JobKind, JobOptions, Restatement, Selection, TableId, Verdict};
+use mesh_time::{Range, Window};
 
 use super::{Conclusion, Session};
 use crate::dispatch::Mission;
@@ -26,6 +26,7 @@ impl Session {
         let has_table =
             |name: &str| ledger.version_in(release, name).is_some_and(|version| version.table.is_some());
         let mut models: BTreeSet<String> = selectors.iter().cloned().collect();
+        let mut windows = BTreeMap::new();
         if !models.iter().all(|name| has_table(name)) {
             let deployed = self.deployed(environment).await?;
             let is_read = |name: &String| deployed.models.iter().any(|model| model.parents.contains(name));
@@ -34,14 +35,26 @@ impl Session {
             models = if others.is_empty() { BTreeSet::new() } else { deployed.select(&others)? };
             let mut sources: BTreeSet<String> =
                 sources.into_iter().chain(models.extract_if(.., |name| !has_table(name))).collect();
-            for model in deployed.models.iter().filter(|model| !model.disable_restatement) {
-                if model.parents.iter().any(|parent| sources.contains(parent)) {
-                    if has_table(&model.key()) { &mut models } else { &mut sources }.insert(model.key());
+            for model in &deployed.models {
+                let read: Vec<&String> = model.parents.iter().filter(|parent| sources.contains(*parent)).collect();
+                if read.is_empty() {
+                    continue;
+                } else if model.disable_restatement {
+                    self.warn(&keeps_its_rows(&model.key()));
+                    continue;
                 }
+                match read.iter().map(|source| model.window_on_source(source)).collect::<Option<Vec<_>>>() {
+                    Some(all) => windows.extend(all.into_iter().reduce(Window::hull).map(|w| (model.key(), w))),
+                    None if model.kind.time_column().is_some() && range != Range::ALL => {
+                        self.warn(&same_range_only(&model.key(), read[0]));
+                    }
+                    None => {}
+                }
+                if has_table(&model.key()) { &mut models } else { &mut sources }.insert(model.key());
             }
         }
         options.description = format!("restate {} for {range}", selectors.join(", "));
-        Ok(Restatement { environment: environment.into(), models, range, options })
+        Ok(Restatement { environment: environment.into(), models, windows, range, options })
     }
 
     /// What a restatement would compute, and the descendants that it may not touch.
@@ -54,9 +67,17 @@ impl Session {
                 && version.table.is_some_and(|table| !trial.progress(table).owes(job))
                 && version.reads.iter().any(|read| trial.progress(read.table).owes(job))
         });
-        let warnings = spared
-            .map(|version| format!("{} keeps its rows, since its restatement is disabled", version.model))
-            .collect();
+        let mut warnings: Vec<String> = spared.map(|version| keeps_its_rows(&version.model)).collect();
+        for version in release.versions().map(|version| &trial.versions[&version]) {
+            let partly = |table| {
+                let progress = trial.progress(table);
+                progress.owes(job) && !progress.done.minus(&progress.outstanding()).is_empty()
+            };
+            let unproven = version.reads.iter().find(|read| read.window.is_none() && trial.progress(read.table).owes(job));
+            if let Some(read) = unproven.filter(|_| version.schedule.class == Class::TimeRange && version.table.is_some_and(partly)) {
+                warnings.push(same_range_only(&version.model, &trial.subject(read.table)));
+            }
+        }
         Ok((Outline::of(&trial, job, self.slots()), warnings))
     }
 
@@ -72,7 +93,13 @@ impl Session {
             (ledger.require_job(id)?.clone(), ledger.release_of(id).cloned().unwrap_or_default());
         self.run_hooks(Stage::BeforeAll, &job.environment, &release, job.options.execution_time).await?;
         let summary = self.work(Mission::Job { job: id, tables }).await?;
-        let conclusion = self.conclude(&summary).await?;
+        let switched = job.kind == JobKind::Plan && self.ledger().jobs.get(&id).is_some_and(|job| job.release.is_none());
+        let conclusion = self.conclude(&summary).await.inspect_err(|_| {
+            if switched {
+                let environment = &job.environment;
+                self.warn(&format!("'{environment}' has the plan's definitions, and some of its views have not moved yet"));
+            }
+        })?;
         if let Some(why) = conclusion.left_owed.as_ref().filter(|_| job.kind == JobKind::Plan) {
             return Err(Error::Failed(format!("the plan is not finished: {why}")));
         }
@@ -165,7 +192,7 @@ impl Session {
     ) -> Result<Conclusion> {
         let mut all = Ok(Conclusion::default());
         for (job, tables) in jobs.into_iter().collect::<Vec<_>>() {
-            if self.ledger().jobs.contains(&job) && !self.dispatcher.stop.now.is_cancelled() {
+            if self.ledger().jobs.contains(&job) && all != Err(Error::Interrupted) {
                 let finished = self.finish_job(job, tables).await;
                 all = all.and_then(|all| Ok(all.and(finished?)));
             }
@@ -187,6 +214,17 @@ impl Session {
     fn unpaused(&self, selection: &Selection) -> Vec<JobId> {
         jobs_in(self.ledger(), selection).into_iter().filter(|job| !self.ledger().jobs[job].paused).collect()
     }
+}
+
+fn keeps_its_rows(model: &str) -> String {
+    format!("{model} keeps its rows, since its restatement is disabled")
+}
+
+fn same_range_only(model: &str, parent: &str) -> String {
+    format!(
+        "the SQL of {model} does not show which rows of {parent} it reads, so only the same range of it is \
+         computed again; if later rows depend on that range, restate it with a later --end"
+    )
 }
 
 fn jobs_in(ledger: &mesh_state::Ledger, selection: &Selection) -> Vec<JobId> {

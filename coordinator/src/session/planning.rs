@@ -147,7 +147,14 @@ impl Session {
             .filter(|change| change.alters)
             .filter_map(|change| change.new.clone())
             .collect();
-        self.describe_draft(&mut draft, plan, altered.iter().map(|model| model.key()).collect()).await?;
+        // What reads an altered table is built only after the switch, so it is checked now.
+        let mut checked: BTreeSet<String> = altered.iter().map(|model| model.key()).collect();
+        for model in plan.models.iter().filter(|model| model.is_cheap_to_render()) {
+            if model.parents.iter().any(|parent| checked.contains(parent)) {
+                checked.insert(model.key());
+            }
+        }
+        self.describe_draft(&mut draft, plan, checked).await?;
         for model in altered.iter().filter(|model| !matches!(model.kind, Kind::View { .. } | Kind::Seed(_))) {
             let ledger = self.ledger();
             let table = ledger.prod().and_then(|prod| ledger.version_in(prod, &model.key())?.table);
@@ -208,6 +215,7 @@ impl Session {
                 change.model
             )));
         }
+        self.run_new_audits(plan).await?;
         let documents = self.documents(plan)?;
         let options =
             self.job_options(format!("plan {}", plan.request.environment), plan.request.execution_time);

@@ -42,7 +42,13 @@ impl Session {
         if has_hooks {
             self.run_hooks(Stage::BeforeAll, environment, &release, request.execution_time).await?;
         }
-        let summary = self.work(Mission::Run { environment: environment.clone(), due, models }).await?;
+        let mission = Mission::Run { environment: environment.clone(), due, models };
+        let mut summary = self.work(mission.clone()).await?;
+        if summary.outlook == mesh_state::Outlook::Stuck && self.finish_abandoned_plans(environment).await {
+            let finished = summary.finished;
+            summary = self.work(mission).await?;
+            summary.finished += finished;
+        }
         let conclusion = self.conclude(&summary).await;
         if has_hooks && conclusion.is_ok() {
             self.run_hooks(Stage::AfterAll, environment, &release, request.execution_time).await?;
@@ -108,8 +114,8 @@ impl Session {
     }
 
     /// Finishes plans whose coordinator died. One that failed waits for `retry`, and is no
-    /// concern of a run's exit code.
-    async fn finish_abandoned_plans(&mut self, environment: &str) {
+    /// concern of a run's exit code. Says whether there were any.
+    async fn finish_abandoned_plans(&mut self, environment: &str) -> bool {
         let ledger = self.ledger();
         let has_ended = |job| {
             let attending = ledger.coordinators.values().filter(|coordinator| coordinator.jobs.contains(job));
@@ -126,11 +132,13 @@ impl Session {
                 && has_ended(id)
                 && !failed
         });
-        for job in abandoned.map(|(id, _)| *id).collect::<Vec<_>>() {
+        let abandoned: Vec<_> = abandoned.map(|(id, _)| *id).collect();
+        for &job in &abandoned {
             match self.finish_job(job, None).await {
                 Ok(_) | Err(Error::Outdated(_)) => {}
                 Err(error) => self.warn(&format!("plan {job} could not be finished: {error}")),
             }
         }
+        !abandoned.is_empty()
     }
 }

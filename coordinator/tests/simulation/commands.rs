@@ -56,9 +56,7 @@ impl Cluster {
             ledger.restate(&Restatement {
                 environment: PROD.into(),
                 models: [name(model)].into(),
-                range,
-                options,
-            })
+                windows: Default::default(), range, options })
         })
         .await
     }

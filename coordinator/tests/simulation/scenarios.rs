@@ -91,7 +91,7 @@ fn cancelling_starts_nothing_more_and_children_follow_what_was_rewritten() {
         cluster.run(PROD, day(500)).await;
         assert_eq!(
             (started(&cluster, "m0"), started(&cluster, "m1")),
-            (vec![0, 1, 2, 3, 3], vec![0, 3, 1, 2])
+            (vec![0, 1, 2, 3, 3], vec![0, 1, 2, 3])
         );
     });
 }

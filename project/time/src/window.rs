@@ -23,6 +23,14 @@ impl Window {
     pub const SAME: Window =
         Window { start: Some(Offset { months: 0, millis: 0 }), end: Some(Offset { months: 0, millis: 0 }) };
 
+    /// A window that holds both.
+    pub fn hull(self, other: Window) -> Window {
+        let side = |a: Option<Offset>, b: Option<Offset>, pick: fn(i64, i64) -> i64| {
+            a.zip(b).map(|(a, b)| Offset { months: pick(a.months, b.months), millis: pick(a.millis, b.millis) })
+        };
+        Window { start: side(self.start, other.start, i64::min), end: side(self.end, other.end, i64::max) }
+    }
+
     /// The parent's range that a batch reads.
     pub fn reads(self, batch: Range) -> Range {
         shift(batch, self.start, self.end, 1)

@@ -73,6 +73,17 @@ pub trait Store: Send + Sync {
     /// Locks out all other writers, and writes what `decide` makes of the delta as the next revision.
     async fn write(&self, known: i64, decide: &mut Decide<'_>) -> Result<()>;
 
+    /// Writes records and attempts as the next revision, only if `known` is still the last one. A
+    /// store may always decline. This is for those that can do it in one round trip.
+    async fn write_unless_changed(&self, _known: i64, _changes: Changes) -> Result<Option<Millis>> {
+        Ok(None)
+    }
+
+    /// Whether [`Store::write_unless_changed`] ever succeeds.
+    fn writes_optimistically(&self) -> bool {
+        false
+    }
+
     /// The documents with these keys, or all of them.
     async fn documents(&self, keys: Option<&[String]>) -> Result<Vec<(String, String)>>;
 

@@ -14,6 +14,10 @@ const MIGRATIONS: [&str; FORMAT as usize] = [include_str!("../../migrations/0001
 /// Rows in one statement. Both databases limit the number of parameters.
 const CHUNK: usize = 256;
 
+const REPLACE_RECORD: &str = "ON CONFLICT (kind, name) DO UPDATE SET revision = excluded.revision, body = excluded.body";
+const REPLACE_ATTEMPT: &str = "ON CONFLICT (batch, token) \
+    DO UPDATE SET body = excluded.body, journal = COALESCE(NULLIF(excluded.journal, ''), old.journal)";
+
 /// Where the state database is.
 #[derive(Clone)]
 pub enum Location {
@@ -97,7 +101,8 @@ impl SqlStore {
             opening.await.map_err(|_| Error::Unreachable("no answer within 15s".into()))??;
         let setup = match self.is_postgres() {
             // A coordinator that freezes while it holds the lock must not stop the others.
-            true => "SET idle_in_transaction_session_timeout = '10s'; SET client_min_messages = error",
+            true => "SET idle_in_transaction_session_timeout = '10s'; SET client_min_messages = error; \
+                 SET plan_cache_mode = force_generic_plan",
             false => "PRAGMA busy_timeout = 30000; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL",
         };
         sqlx::raw_sql(setup).execute(&mut connection).await?;
@@ -183,10 +188,7 @@ impl SqlStore {
         let mut found = Vec::new();
         while !rows.is_empty() {
             let chunk: Vec<_> = rows.drain(..rows.len().min(CHUNK)).flatten().collect();
-            let row = |at: usize| {
-                format!("({})", (1..=N).map(|n| format!("${}", at * N + n)).collect::<Vec<_>>().join(","))
-            };
-            let list = (0..chunk.len() / N).map(row).collect::<Vec<_>>().join(",");
+            let list = placeholders::<N>(0, chunk.len() / N);
             found.extend(self.fetch(connection, &statement.replace("{}", &list), chunk).await?);
         }
         Ok(found)
@@ -222,11 +224,8 @@ impl SqlStore {
     async fn apply(&self, connection: &mut AnyConnection, revision: i64, mut changes: Changes) -> Result<()> {
         let (kept, deleted): (Vec<_>, Vec<_>) =
             changes.records.iter().partition(|record| record.body.is_some());
-        let rows = kept.iter().map(|r| {
-            [Text(&r.kind), Text(&r.key), Number(revision), Text(r.body.as_deref().unwrap_or_default())]
-        });
-        let upsert = "INSERT INTO mesh.records VALUES {} ON CONFLICT (kind, name) DO UPDATE SET revision = excluded.revision, body = excluded.body";
-        self.for_rows(connection, upsert, rows.collect()).await?;
+        let upsert = format!("INSERT INTO mesh.records VALUES {{}} {REPLACE_RECORD}");
+        self.for_rows(connection, &upsert, kept.iter().map(|record| record_row(record, revision)).collect()).await?;
         let rows = deleted.iter().map(|record| [Text(&record.kind), Text(&record.key)]);
         self.for_rows(
             connection,
@@ -235,28 +234,9 @@ impl SqlStore {
         )
         .await?;
 
-        // One statement cannot write a row twice.
-        let mut attempts: BTreeMap<(u64, String), (AttemptRecord, String, String)> = BTreeMap::new();
-        for mut attempt in changes.attempts.drain(..) {
-            let key = (attempt.batch, attempt.token.clone());
-            let journal =
-                attempt.journal.take().or_else(|| Some(attempts.remove(&key)?.2)).unwrap_or_default();
-            let body = to_json(&attempt);
-            attempts.insert(key, (attempt, body, journal));
-        }
-        let rows = attempts.values().map(|(a, body, journal)| {
-            [
-                Number(a.batch as i64),
-                Text(&a.token),
-                Text(&a.model),
-                Number(a.started_at),
-                Text(body),
-                Text(journal),
-            ]
-        });
-        let upsert = "INSERT INTO mesh.attempts AS old VALUES {} ON CONFLICT (batch, token) \
-                      DO UPDATE SET body = excluded.body, journal = COALESCE(NULLIF(excluded.journal, ''), old.journal)";
-        self.for_rows(connection, upsert, rows.collect()).await?;
+        let attempts = Attempts::of(std::mem::take(&mut changes.attempts));
+        let upsert = format!("INSERT INTO mesh.attempts AS old VALUES {{}} {REPLACE_ATTEMPT}");
+        self.for_rows(connection, &upsert, attempts.rows()).await?;
 
         let events: Vec<(i64, String)> =
             changes.events.iter().map(|event| (event.at, to_json(event))).collect();
@@ -304,6 +284,39 @@ impl SqlStore {
     }
 }
 
+/// `($1,$2),($3,$4)`, for `rows` of N values that follow `before` others.
+fn placeholders<const N: usize>(before: usize, rows: usize) -> String {
+    let row = |at: usize| (1..=N).map(|n| format!("${}", before + at * N + n)).collect::<Vec<_>>().join(",");
+    (0..rows).map(|at| format!("({})", row(at))).collect::<Vec<_>>().join(",")
+}
+
+fn record_row(record: &Record, revision: i64) -> [Value<'_>; 4] {
+    [Text(&record.kind), Text(&record.key), Number(revision), Text(record.body.as_deref().unwrap_or_default())]
+}
+
+/// The last word on each attempt, since one statement cannot write a row twice, with its JSON and journal.
+struct Attempts(BTreeMap<(u64, String), (AttemptRecord, String, String)>);
+
+impl Attempts {
+    fn of(all: Vec<AttemptRecord>) -> Self {
+        let mut attempts: BTreeMap<_, (AttemptRecord, String, String)> = BTreeMap::new();
+        for mut attempt in all {
+            let key = (attempt.batch, attempt.token.clone());
+            let journal = attempt.journal.take().or_else(|| Some(attempts.remove(&key)?.2)).unwrap_or_default();
+            let body = to_json(&attempt);
+            attempts.insert(key, (attempt, body, journal));
+        }
+        Self(attempts)
+    }
+
+    fn rows(&self) -> Vec<[Value<'_>; 6]> {
+        let rows = self.0.values().map(|(a, body, journal)| {
+            [Number(a.batch as i64), Text(&a.token), Text(&a.model), Number(a.started_at), Text(body), Text(journal)]
+        });
+        rows.collect()
+    }
+}
+
 fn parse<T: serde::de::DeserializeOwned>(row: &AnyRow) -> Result<T> {
     serde_json::from_str(&row.try_get::<String, _>(0)?).map_err(|error| Error::Corrupt(error.to_string()))
 }
@@ -344,6 +357,37 @@ impl Store for SqlStore {
             self.apply(connection, revision, changes).await
         })
         .await
+    }
+
+    fn writes_optimistically(&self) -> bool {
+        self.is_postgres()
+    }
+
+    async fn write_unless_changed(&self, known: i64, changes: Changes) -> Result<Option<mesh_time::Millis>> {
+        let Changes { records, attempts, events, documents, pruning } = changes;
+        let is_plain = events.is_empty() && documents.is_empty() && pruning.is_none() && records.iter().all(|r| r.body.is_some());
+        if !is_plain || records.is_empty() || records.len() + attempts.len() > 8 * CHUNK {
+            return Ok(None);
+        }
+        let attempts = Attempts::of(attempts);
+        let attempts = attempts.rows();
+        let mut statement = format!(
+            "WITH head AS (UPDATE mesh.head SET revision = $1 + 1 WHERE revision = $1 AND format = {FORMAT} RETURNING {}), \
+             records AS (INSERT INTO mesh.records SELECT new.* FROM head, (VALUES {}) AS new {REPLACE_RECORD})",
+            self.head(),
+            placeholders::<4>(1, records.len())
+        );
+        if !attempts.is_empty() {
+            let rows = placeholders::<6>(1 + 4 * records.len(), attempts.len());
+            statement += &format!(
+                ", attempts AS (INSERT INTO mesh.attempts AS old SELECT new.* FROM head, (VALUES {rows}) AS new {REPLACE_ATTEMPT})"
+            );
+        }
+        statement += " SELECT * FROM head";
+        let records = records.iter().flat_map(|record| record_row(record, known + 1));
+        let values: Vec<Value> = [Number(known)].into_iter().chain(records).chain(attempts.into_iter().flatten()).collect();
+        let head = self.with(async |connection| self.fetch(connection, &statement, values).await).await?;
+        Ok(head.first().map(|head| head.try_get(3)).transpose()?)
     }
 
     async fn documents(&self, keys: Option<&[String]>) -> Result<Vec<(String, String)>> {

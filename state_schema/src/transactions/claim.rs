@@ -25,6 +25,8 @@ pub struct Claimer<'a> {
     pub jobs: &'a BTreeSet<JobId>,
     /// How many more attempts its workers can take.
     pub room: usize,
+    /// A table that names this gateway shares its slots with those that name none.
+    pub default_gateway: &'a str,
     /// A gateway's `concurrent_tasks`.
     pub slots: &'a (dyn Fn(Option<&str>) -> usize + Sync),
 }
@@ -47,7 +49,8 @@ enum Next {
 }
 
 /// The slots in use across all coordinators, kept up to date during one pass.
-struct Slots {
+struct Slots<'a> {
+    default_gateway: &'a str,
     room: usize,
     by_gateway: BTreeMap<Option<String>, usize>,
     by_job: BTreeMap<JobId, u32>,
@@ -56,7 +59,7 @@ struct Slots {
 impl Ledger {
     /// Starts as many attempts as the limits allow, the most urgent first.
     pub fn claim(&mut self, claimer: &Claimer) {
-        let mut slots = self.slots_in_use(claimer.room);
+        let mut slots = self.slots_in_use(claimer);
         self.claim_resumable(claimer, &mut slots);
         // Parents whose rewrites must pause, so that a scheduled child gets its turn.
         let mut yielding = BTreeSet::new();
@@ -155,21 +158,21 @@ impl Ledger {
         }
     }
 
-    fn gateway_of(&self, table: TableId) -> Option<&str> {
-        self.tables.get(&table)?.gateway.as_deref()
+    fn gateway_of(&self, slots: &Slots, table: TableId) -> Option<&str> {
+        self.tables.get(&table)?.gateway.as_deref().filter(|gateway| *gateway != slots.default_gateway)
     }
 
-    fn slots_in_use(&self, room: usize) -> Slots {
-        let mut slots = Slots { room, by_gateway: BTreeMap::new(), by_job: BTreeMap::new() };
+    fn slots_in_use<'a>(&self, claimer: &Claimer<'a>) -> Slots<'a> {
+        let Claimer { room, default_gateway, .. } = *claimer;
+        let mut slots = Slots { default_gateway, room, by_gateway: BTreeMap::new(), by_job: BTreeMap::new() };
         for (table, batch) in self.batches().filter(|(_, batch)| batch.running().is_some()) {
-            *slots.by_gateway.entry(self.gateway_of(table).map(String::from)).or_default() += 1;
-            *slots.by_job.entry(batch.jobs.first().copied().unwrap_or_default()).or_default() += 1;
+            self.count_slot(&mut slots, batch.jobs.first().copied().unwrap_or_default(), table);
         }
         slots
     }
 
     fn has_slot(&self, claimer: &Claimer, slots: &Slots, job: JobId, table: TableId) -> bool {
-        let gateway = self.gateway_of(table);
+        let gateway = self.gateway_of(slots, table);
         let running = self.progress(table).batches.iter().filter(|batch| batch.running().is_some()).count();
         let limit = claimer.graph.nodes.get(&table).and_then(|node| node.version.schedule.batch_concurrency);
         let cap = self.jobs.get(&job).and_then(|job| job.options.max_concurrency);
@@ -182,7 +185,11 @@ impl Ledger {
 
     fn take_slot(&self, slots: &mut Slots, job: JobId, table: TableId) {
         slots.room -= 1;
-        *slots.by_gateway.entry(self.gateway_of(table).map(String::from)).or_default() += 1;
+        self.count_slot(slots, job, table);
+    }
+
+    fn count_slot(&self, slots: &mut Slots, job: JobId, table: TableId) {
+        *slots.by_gateway.entry(self.gateway_of(slots, table).map(String::from)).or_default() += 1;
         *slots.by_job.entry(job).or_default() += 1;
     }
 
@@ -396,12 +403,14 @@ impl Ledger {
                 progress.dirty.insert(batch.range);
             }
         }
-        batch.state = if progress.restored && batch.work == Work::Load && !batch.reset {
+        if progress.restored && batch.work == Work::Load && !batch.reset {
             let why = "the state was restored from a backup, and this batch may have been written after it was taken";
-            BatchState::Held(attempt, Fault::new(FaultKind::Unsettled, why))
+            let (fault, token) = (Fault::new(FaultKind::Unsettled, why), attempt.token.clone());
+            batch.state = BatchState::Held(attempt, fault.clone());
+            self.record_attempt(&super::Report { table, batch: id, token, ..Default::default() }, "held", Some(&fault));
         } else {
-            BatchState::Running(attempt)
-        };
+            batch.state = BatchState::Running(attempt);
+        }
     }
 
     /// Attempts that are part-way go first, whatever became of their jobs: they cannot start again.

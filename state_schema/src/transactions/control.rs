@@ -135,7 +135,7 @@ impl Ledger {
             self.progress.iter().filter_map(|(table, progress)| Some((*table, progress.debt(id)?.clone())));
         let debts: BTreeMap<TableId, crate::Debt> = debts.collect();
         let mut followers: BTreeMap<TableId, RangeSet> = BTreeMap::new();
-        for (table, debt) in &debts {
+        for (table, debt) in debts.iter().filter(|(table, _)| self.progress(**table).rebuild.is_none()) {
             for (child, ranges) in self.news_for_children(*table, &debt.started) {
                 let owed = debts
                     .get(&child)
@@ -159,6 +159,12 @@ impl Ledger {
             ..job.options.clone()
         };
         let follower = self.start_job(job.kind, &job.environment, options);
+        for (table, debt) in &debts {
+            // Children must wait for a range that was begun and not finished: its rows will change.
+            if self.version_of(*table).is_some_and(|version| version.schedule.class == crate::Class::TimeRange) {
+                self.add_debt(follower, *table, &debt.started.minus(&self.progress(*table).done));
+            }
+        }
         self.redo(follower, followers);
         Ok(Some(follower))
     }
@@ -183,7 +189,8 @@ impl Ledger {
                 return Ok(());
             }
             Selection::Job(id) | Selection::Batch(id) => self.require_job(*id).map(|_| [*id].into())?,
-            Selection::All => self.jobs.iter().map(|(id, _)| *id).collect(),
+            // What someone paused on purpose is let go only by name.
+            Selection::All => BTreeSet::new(),
         };
         for id in jobs.into_iter().filter(|id| self.jobs[id].paused != paused).collect::<Vec<_>>() {
             self.jobs.get_mut(&id).expect("listed above").paused = paused;

@@ -129,6 +129,10 @@ impl Ledger {
                 let end = schedule.unit.floor(end);
                 Range::new(schedule.unit.add(end, -1), end)
             }
+            // Earlier rows cannot be put under a history that may not be rebuilt.
+            Class::Sequential if self.keeps_history(table, schedule) => {
+                Range::new(self.progress(table).loaded.hull().map_or(range.start, |all| all.start.max(range.start)), end)
+            }
             _ => range,
         }
     }
@@ -155,16 +159,6 @@ impl Ledger {
             let failed: RangeSet =
                 progress.loads().filter(|batch| batch.attempt().is_none()).map(|b| b.range).collect();
             missing.extend(lookback.intersect(wanted).minus(&failed).iter());
-        }
-        if schedule.class == Class::Sequential
-            && self.keeps_history(table, schedule)
-            && progress.reset.is_none()
-        {
-            // Earlier rows cannot be put under a history that may not be rebuilt.
-            missing.remove(Range::new(
-                Range::ALL.start,
-                progress.done.hull().map_or(Range::ALL.start, |done| done.start),
-            ));
         }
         missing
     }
@@ -200,7 +194,7 @@ impl Ledger {
     }
 
     fn keeps_history(&self, table: TableId, schedule: &Schedule) -> bool {
-        schedule.disable_restatement && self.is_in_prod(table)
+        (schedule.disable_restatement || schedule.forward_only) && self.is_in_prod(table)
     }
 
     /// The jobs that owe a part of `wanted` that was never loaded, and overlapping runs.

@@ -46,6 +46,11 @@ impl Ledger {
         self.follow(job, ranges, self.reach_of(job));
     }
 
+    /// Owes all that any kind of child made of the table.
+    pub(crate) fn restate_children(&mut self, job: JobId, table: TableId) {
+        self.follow(job, self.news_for_children(table, &self.progress(table).loaded), Reach::AllKinds);
+    }
+
     fn follow(&mut self, job: JobId, mut waiting: BTreeMap<TableId, RangeSet>, reach: Reach) {
         let mut seen: BTreeMap<TableId, RangeSet> = BTreeMap::new();
         while let Some((table, asked)) = waiting.pop_first() {

@@ -54,7 +54,16 @@ impl Ledger {
             return;
         }
         let readers = |range: Range| read.window.map_or(Range::ALL, |window| window.readers(range));
+        let window = read.window.unwrap_or(mesh_time::Window::SAME);
+        // What a plan asks of prod's tables is no concern of a run until the plan is promoted.
+        let is_planned = |job: &JobId| may_pass && self.jobs.get(job).is_some_and(|job| job.release.is_some());
         for batch in &parent.batches {
+            if let ([job], None, crate::Work::Load) = (batch.jobs.as_slice(), batch.attempt(), batch.work)
+                && is_planned(job) && self.is_in_prod(read.table)
+            {
+                gate.passed.push((*job, window.readers(batch.range).into()));
+                continue;
+            }
             gate.closed.insert(if batch.work == crate::Work::Load {
                 readers(batch.range)
             } else {
@@ -66,11 +75,13 @@ impl Ledger {
                 gate.closed.insert(Range::ALL);
             }
             let is_run = self.jobs.get(&debt.job).is_some_and(|job| job.kind == JobKind::Run);
-            let rewrites =
-                if may_pass && !is_run { debt.owed.intersect(&parent.done) } else { RangeSet::new() };
+            let rewrites = match may_pass && !is_run {
+                true if is_planned(&debt.job) && self.is_in_prod(read.table) => debt.owed.clone(),
+                true => debt.owed.intersect(&parent.done),
+                false => RangeSet::new(),
+            };
             gate.closed.extend(debt.owed.minus(&rewrites).iter().map(readers));
             if !rewrites.is_empty() {
-                let window = read.window.unwrap_or(mesh_time::Window::SAME);
                 gate.passed.push((debt.job, rewrites.map(|range| window.readers(range))));
             }
         }

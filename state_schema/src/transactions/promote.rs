@@ -266,6 +266,7 @@ impl Ledger {
             let reset = self.progress(table).reset.map(|_| 0);
             self.withdraw(job, table);
             self.progress_mut(table).reset = self.progress(table).reset.or(reset);
+            self.finish_jobs(&[job].into());
         }
     }
 }

@@ -193,7 +193,11 @@ impl Ledger {
         }
         match (batch.work, outcome) {
             (Work::Clear, _) => progress.dirty = RangeSet::new(),
-            (Work::Swap, _) => progress.litter.extend(progress.rebuild.take()),
+            (Work::Swap, _) => {
+                progress.litter.extend(progress.rebuild.take());
+                // Only now do readers get the new rows, whichever jobs wrote them.
+                self.restate_children(batch.jobs.first().copied().unwrap_or_default(), table);
+            }
             (Work::Shape, Outcome::Shaped(shape)) => {
                 let rebuilt = progress.rebuild.as_ref().map(|_| progress.done.clone());
                 self.shapes.insert(table, shape.clone());
@@ -213,7 +217,7 @@ impl Ledger {
         }
     }
 
-    fn record_attempt(&mut self, report: &Report, outcome: &str, fault: Option<&Fault>) {
+    pub(crate) fn record_attempt(&mut self, report: &Report, outcome: &str, fault: Option<&Fault>) {
         let Some(batch) = self.progress(report.table).batch(report.batch) else { return };
         let Some(attempt) = batch.attempt() else { return };
         let step = attempt.registered.as_ref();
@@ -232,7 +236,7 @@ impl Ledger {
             worker: fault.and_then(|fault| fault.worker.clone()).or(step.map(|step| step.worker.clone())),
             query_id: fault
                 .and_then(|fault| fault.query_id.clone())
-                .or(step.map(|step| step.query_id.clone())),
+                .or(step.map(|step| step.query_id.clone())).filter(|id| !id.is_empty()),
             fault: fault.cloned(),
             journal: report.journal.clone(),
         };

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use mesh_time::{Range, RangeSet};
+use mesh_time::{Range, RangeSet, Window};
 
 use crate::{Class, Error, Graph, JobId, JobKind, JobOptions, Ledger, PROD, Result};
 
@@ -10,8 +10,16 @@ use crate::{Class, Error, Graph, JobId, JobKind, JobOptions, Ledger, PROD, Resul
 pub struct Restatement {
     pub environment: String,
     pub models: BTreeSet<String>,
+    /// For a model that is restated because it reads a source table, its window on that.
+    pub windows: BTreeMap<String, Window>,
     pub range: Range,
     pub options: JobOptions,
+}
+
+impl Restatement {
+    fn range_of(&self, model: &str) -> Range {
+        self.windows.get(model).map_or(self.range, |window| window.readers(self.range))
+    }
 }
 
 impl Ledger {
@@ -38,11 +46,11 @@ impl Ledger {
                     request.environment
                 )));
             }
-            asked.insert(table, RangeSet::from(request.range));
+            asked.insert(table, RangeSet::from(request.range_of(model)));
         }
         if in_prod {
             let others = self.tables.iter().filter(|(_, table)| request.models.contains(&table.model));
-            asked.extend(others.map(|(id, _)| (*id, request.range.into())));
+            asked.extend(others.map(|(id, table)| (*id, request.range_of(&table.model).into())));
         }
         let job = self.start_job(JobKind::Restatement, &request.environment, request.options.clone());
         self.redo(job, asked);

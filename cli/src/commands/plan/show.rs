@@ -78,7 +78,11 @@ pub fn print_work(outline: &Outline, warnings: &[String], explanations: &[Explan
                 if backfill.ranges.is_empty() { "all rows".into() } else { backfill.owed.to_string() };
             vec![
                 printable(&backfill.model),
-                if backfill.preview { format!("{ranges} (preview)") } else { ranges },
+                match () {
+                    () if backfill.preview => format!("{ranges} (preview)"),
+                    () if backfill.replaces_all_rows => format!("{ranges} (replaces all rows)"),
+                    () => ranges,
+                },
                 backfill.batches.to_string(),
             ]
         });
