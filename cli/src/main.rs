@@ -40,9 +40,9 @@ fn main() -> ExitCode {
         LogFormat::Json => logs.json().flatten_event(true).init(),
     }
     // A coordinator only passes messages, which costs least on one thread.
-    let mut runtime = match command.serves() {
-        true => tokio::runtime::Builder::new_multi_thread(),
-        false => tokio::runtime::Builder::new_current_thread(),
+    let mut runtime = match command.coordinates() {
+        true => tokio::runtime::Builder::new_current_thread(),
+        false => tokio::runtime::Builder::new_multi_thread(),
     };
     let runtime = runtime.enable_all().build().expect("the process can start threads");
     let result = runtime.block_on(command.run(&context));

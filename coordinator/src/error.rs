@@ -20,9 +20,7 @@ pub enum Error {
     /// Another plan won.
     #[error("{0}")]
     Outdated(String),
-    #[error(
-        "interrupted: the work stays owed\n  hint: `mesh resume` or the next `mesh run` finishes it"
-    )]
+    #[error("interrupted: the work stays owed\n  hint: `mesh resume` or the next `mesh run` finishes it")]
     Interrupted,
 }
 

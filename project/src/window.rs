@@ -41,7 +41,8 @@ impl Model {
     /// The same for a table that is no model, by whichever of its columns the query bounds in time.
     pub fn window_on_source(&self, key: &str) -> Option<Window> {
         let tokens = mesh_sql::tokenize(self.sample_query()?, self.dialect).ok()?;
-        let names: std::collections::BTreeSet<String> = tokens.iter().filter_map(|token| token.name(self.dialect)).collect();
+        let names: std::collections::BTreeSet<String> =
+            tokens.iter().filter_map(|token| token.name(self.dialect)).collect();
         names.iter().filter_map(|column| self.window_by(key, column).ok()).reduce(Window::hull)
     }
 

@@ -75,7 +75,10 @@ impl State {
 
     /// The same, in one round trip while no one else writes. `decide` may be called twice, and
     /// only its last result counts.
-    pub async fn transact_quickly<T: Send>(&mut self, mut decide: impl FnMut(&mut Ledger) -> Result<T> + Send) -> Result<T> {
+    pub async fn transact_quickly<T: Send>(
+        &mut self,
+        mut decide: impl FnMut(&mut Ledger) -> Result<T> + Send,
+    ) -> Result<T> {
         let since = self.clock.0.elapsed().as_millis() as Millis;
         if self.alone_for >= ALONE && self.revision >= 0 && since < 50 && self.store.writes_optimistically() {
             let known = std::mem::replace(&mut self.revision, -1);
@@ -83,7 +86,9 @@ impl State {
             let (result, changes) = (decide(&mut self.ledger), self.ledger.take_changes());
             if result.is_ok() && changes.is_empty() {
                 self.revision = known;
-            } else if result.is_ok() && let Some(now) = self.store.write_unless_changed(known, changes).await? {
+            } else if result.is_ok()
+                && let Some(now) = self.store.write_unless_changed(known, changes).await?
+            {
                 (self.revision, self.clock) = (known + 1, (Instant::now(), now));
                 return result;
             }

@@ -142,8 +142,11 @@ commands! {
 }
 
 impl Command {
-    /// It answers many callers at once.
-    pub fn serves(&self) -> bool {
-        matches!(self, Command::Worker(_) | Command::Ui(_))
+    /// It hands out batches, and never blocks.
+    pub fn coordinates(&self) -> bool {
+        matches!(
+            self,
+            Command::Plan(_) | Command::Apply(_) | Command::Run(_) | Command::Retry(_) | Command::Resume(_)
+        )
     }
 }

@@ -6,7 +6,8 @@ use crate::harness::{Engine, Project};
 const BY_KEY: &str = "kind INCREMENTAL_BY_UNIQUE_KEY (unique_key d, batch_size 1), start '2025-03-01'";
 
 fn cancel_and_follow(project: &Project) {
-    let followers = project.json(&format!("cancel {}", project.json("jobs")["jobs"][0]["id"]))["followers"].clone();
+    let followers =
+        project.json(&format!("cancel {}", project.json("jobs")["jobs"][0]["id"]))["followers"].clone();
     followers.as_array().unwrap().iter().for_each(|job| _ = project.try_mesh(&format!("resume {job}")));
     project.set_source("2", "true");
     project.run("2025-03-04");
@@ -41,7 +42,11 @@ fn restating_a_source_covers_the_windows_of_its_readers_or_warns() {
     let project = project(Engine::DuckDb);
     let rolling = "SELECT @end_date AS d, sum(v::INT) AS v FROM $S_raw.source WHERE d BETWEEN @start_date - INTERVAL 1 DAY AND @end_date";
     project.model("rolling", BY_DAY, rolling);
-    project.model("unproven", BY_DAY, &format!("SELECT * FROM (SELECT d, sum(v) OVER (ORDER BY d) AS v FROM $S.a) {IN_RANGE}"));
+    project.model(
+        "unproven",
+        BY_DAY,
+        &format!("SELECT * FROM (SELECT d, sum(v) OVER (ORDER BY d) AS v FROM $S.a) {IN_RANGE}"),
+    );
     project.model("log", "kind INCREMENTAL_UNMANAGED", &format!("SELECT d, v FROM $S_raw.source {IN_RANGE}"));
     project.plan("2025-03-05");
     project.set_source("5", "day = 2");
@@ -53,7 +58,11 @@ fn restating_a_source_covers_the_windows_of_its_readers_or_warns() {
 #[test]
 fn going_back_to_a_text_that_dev_once_had_keeps_the_history_of_prod() {
     let project = project(Engine::DuckDb);
-    project.model("log", "kind INCREMENTAL_UNMANAGED, start '2025-03-01'", &format!("SELECT d, 1 AS v FROM $S.a {IN_RANGE}"));
+    project.model(
+        "log",
+        "kind INCREMENTAL_UNMANAGED, start '2025-03-01'",
+        &format!("SELECT d, 1 AS v FROM $S.a {IN_RANGE}"),
+    );
     project.mesh("plan dev --auto-apply --execution-time 2025-03-02");
     project.edit("models/log.sql", "1 AS v", "2 AS v");
     project.plan("2025-03-03");
@@ -72,7 +81,10 @@ fn what_reads_an_altered_table_is_checked_before_it_is_altered() {
     let project = deployed(Engine::DuckDb, 2);
     project.edit("models/b.sql", "SELECT d, v", "SELECT d, v AS w");
     project.model("total", "kind FULL", "SELECT sum(nope) AS n FROM $S.b");
-    project.try_mesh("plan --forward-only --auto-apply --allow-destructive-model shop.b").exited(2).says("nope");
+    project
+        .try_mesh("plan --forward-only --auto-apply --allow-destructive-model shop.b")
+        .exited(2)
+        .says("nope");
     assert_eq!(project.values("shop.b"), "1,1");
 }
 

@@ -153,21 +153,24 @@ impl Dispatcher {
             let stopping =
                 shift.halt.is_some() || self.stop.now.is_cancelled() || self.stop.gently.is_cancelled();
             let new_id = shift.random.u64(1..1 << 53);
-            let turn =
-                match self.state.transact_quickly(|ledger| shift.decide(ledger, &messages, stopping, new_id)).await {
-                    Ok(turn) => turn,
-                    // The commit may have happened, so the same messages go in again. All are safe to repeat.
-                    Err(error @ mesh_state::Error::Unreachable(_)) if started => {
-                        let (since, failures) = outage.get_or_insert((Instant::now(), 0));
-                        *failures += 1;
-                        if since.elapsed() >= self.settings.patience || self.stop.now.is_cancelled() {
-                            return Err(error.into());
-                        }
-                        sleep(retry::delay((*failures).min(4), shift.random.f64())).await;
-                        continue;
+            let turn = match self
+                .state
+                .transact_quickly(|ledger| shift.decide(ledger, &messages, stopping, new_id))
+                .await
+            {
+                Ok(turn) => turn,
+                // The commit may have happened, so the same messages go in again. All are safe to repeat.
+                Err(error @ mesh_state::Error::Unreachable(_)) if started => {
+                    let (since, failures) = outage.get_or_insert((Instant::now(), 0));
+                    *failures += 1;
+                    if since.elapsed() >= self.settings.patience || self.stop.now.is_cancelled() {
+                        return Err(error.into());
                     }
-                    Err(error) => return Err(error.into()),
-                };
+                    sleep(retry::delay((*failures).min(4), shift.random.f64())).await;
+                    continue;
+                }
+                Err(error) => return Err(error.into()),
+            };
             (outage, started) = (None, true);
             let outlook = self.follow_up(shift, turn, std::mem::take(&mut messages));
             while let Some(joined) = shift.tasks.try_join_next() {
@@ -292,7 +295,9 @@ impl Shift {
                 me,
                 graph: &course.scope.graph,
                 jobs: &course.jobs,
-                room, default_gateway: &settings.default_gateway, slots: &slots,
+                room,
+                default_gateway: &settings.default_gateway,
+                slots: &slots,
             });
         }
         ledger.finish_jobs(&course.jobs);

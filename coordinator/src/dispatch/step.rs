@@ -140,7 +140,8 @@ impl Driver {
             },
             Err(setback) => self.settle(&entry.step, at, setback).await,
         };
-        (entry.worker, entry.query_id) = (Some(at.worker.clone()), Some(at.query_id.clone()).filter(|id| !id.is_empty()));
+        (entry.worker, entry.query_id) =
+            (Some(at.worker.clone()), Some(at.query_id.clone()).filter(|id| !id.is_empty()));
         (entry.took, entry.error) = (Some(started.elapsed().as_millis() as i64), None);
         match &mut end {
             StepEnd::Ran(result) => {
@@ -182,8 +183,12 @@ impl Driver {
         };
         let settled = match settling.await {
             Ok(settled) => settled,
-            Err(error @ (CallError::Refused(_) | CallError::Engine(Failure { class: FailureClass::Permanent, .. }))) => {
-                let message = format!("its `{}` step may still be running, and cannot be stopped: {error}", step.label);
+            Err(
+                error @ (CallError::Refused(_)
+                | CallError::Engine(Failure { class: FailureClass::Permanent, .. })),
+            ) => {
+                let message =
+                    format!("its `{}` step may still be running, and cannot be stopped: {error}", step.label);
                 return StepEnd::Unsettled(Fault::new(FaultKind::Unsettled, message));
             }
             Err(error) => return StepEnd::Abandoned(Some(error.into())),

@@ -109,7 +109,8 @@ fn names_whole_rows(model: &Model) -> bool {
     let words: Vec<_> = tokens.iter().filter(|token| !token.is_trivia()).collect();
     let mut relations = Vec::new();
     for start in (1..words.len()).filter(|at| words[at - 1].is_any(&["FROM", "JOIN"])) {
-        let last = (start..words.len()).step_by(2).find(|at| words.get(at + 1).is_none_or(|next| !next.is(".")));
+        let last =
+            (start..words.len()).step_by(2).find(|at| words.get(at + 1).is_none_or(|next| !next.is(".")));
         let names = words[last.unwrap_or(start)..].iter().filter(|word| !word.is("AS")).take(2);
         relations.extend(names.take_while(|word| word.is_name()).filter_map(|word| word.name(model.dialect)));
     }

@@ -156,7 +156,8 @@ impl Planner<'_> {
         );
         let old = ledger.version_in(self.base, &name).map(|old| &**old);
         let in_prod = ledger.prod().and_then(|prod| ledger.version_in(prod, &name)).map(|version| &**version);
-        let previewed = self.seen.get(&(fingerprint.as_str(), true)).filter(|preview| preview.unused_since.is_none());
+        let previewed =
+            self.seen.get(&(fingerprint.as_str(), true)).filter(|preview| preview.unused_since.is_none());
         let pinned = model.physical_version.is_some() || config.naming.dev_only && self.to_prod;
 
         let verdict = old.filter(|old| old.fingerprint != fingerprint).map(|old| {
@@ -254,7 +255,9 @@ impl Planner<'_> {
         let on_prod_table = old.is_some_and(|old| old.table == prod_table);
         let fate = if fate == Fate::Alter && !on_prod_table { Fate::Rebuild } else { fate };
         // Prod's history must never be swapped for another table that once had this definition.
-        let stays = holds_history && on_prod_table && (fate == Fate::Alter || fate == Fate::Keep && model.forward_only);
+        let stays = holds_history
+            && on_prod_table
+            && (fate == Fate::Alter || fate == Fate::Keep && model.forward_only);
         let seen = self.seen.get(&(version.fingerprint.as_str(), version.preview)).copied();
         let seen = seen.filter(|seen| !stays || seen.preview || seen.table == prod_table);
         let unchanged = [old, in_prod]
@@ -317,7 +320,9 @@ impl Planner<'_> {
             (true, _) => model.name.clone(),
             (false, pinned) => config.table_name(&model.name, pinned.unwrap_or(&number), version.preview),
         };
-        if plain_name && ledger.tables.iter().any(|(id, table)| table.name == name && ledger.shapes.contains(id)) {
+        if plain_name
+            && ledger.tables.iter().any(|(id, table)| table.name == name && ledger.shapes.contains(id))
+        {
             let cause = format!("{}: {name} still holds the rows of a model that was removed", model.path);
             return Err(Error::Usage(format!("{cause}\n  hint: `mesh janitor --ignore-ttl` drops it")));
         }

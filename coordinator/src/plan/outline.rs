@@ -52,7 +52,8 @@ impl Outline {
                     owed: debt.owed.clone(),
                     ranges,
                     batches,
-                    preview: version.preview, replaces_all_rows: progress.reset.is_some(),
+                    preview: version.preview,
+                    replaces_all_rows: progress.reset.is_some(),
                 });
                 outline.batches += batches;
             }

@@ -88,7 +88,8 @@ impl Session {
                 return Err(Error::Failed(format!("job {job} was {how} by {}", event.by)));
             }
         }
-        let paused: Vec<String> = ledger.jobs.iter().filter(|(_, job)| job.paused).map(|(id, _)| id.to_string()).collect();
+        let paused: Vec<String> =
+            ledger.jobs.iter().filter(|(_, job)| job.paused).map(|(id, _)| id.to_string()).collect();
         let is_paused = !paused.is_empty() || !ledger.paused_models().is_empty();
         if !paused.is_empty() && summary.outlook == Outlook::Done {
             self.warn(&format!("job {} is paused, and still owes batches", paused.join(", ")));
@@ -99,7 +100,9 @@ impl Session {
             Outlook::Stuck if is_paused => Some("a model or job is paused; `mesh status` shows which"),
             Outlook::Stuck => {
                 let cause = "some batches are still owed, and wait for a job that nobody works on";
-                return Err(Error::Failed(format!("{cause}\n  hint: `mesh status` shows which; `mesh resume` finishes it")));
+                return Err(Error::Failed(format!(
+                    "{cause}\n  hint: `mesh status` shows which; `mesh resume` finishes it"
+                )));
             }
         };
         Ok(Conclusion {

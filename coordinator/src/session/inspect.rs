@@ -141,7 +141,8 @@ impl Session {
                 .hull()
                 .unwrap_or(range)
                 .intersect(model.unit.outward(range));
-            let scene = self.local_scene(&draft, model, if loaded.is_empty() { range } else { loaded }).await?;
+            let scene =
+                self.local_scene(&draft, model, if loaded.is_empty() { range } else { loaded }).await?;
             let findings = self.findings(scene, shape).await?;
             results.push(AuditResult { model: model.key(), audits: model.audits.len(), findings });
         }
@@ -152,12 +153,25 @@ impl Session {
     pub(super) async fn run_new_audits(&self, plan: &Plan) -> Result<()> {
         let mut draft = None;
         for (model, proposed) in plan.models.iter().zip(&plan.proposal.models) {
-            let (TableChoice::Keep(table), version, ledger) = (&proposed.table, &proposed.version, self.ledger()) else { continue };
-            let before = ledger.version_of(*table).filter(|before| before.definition != version.definition && before.shape == version.shape);
-            let Some((before, shape)) = before.zip(ledger.shapes.get(table)).filter(|_| !plan.request.skip_backfill) else { continue };
-            let (before, mut model) = (self.scripts.definitions.get(&before.definition).await?, Model::clone(model));
+            let (TableChoice::Keep(table), version, ledger) =
+                (&proposed.table, &proposed.version, self.ledger())
+            else {
+                continue;
+            };
+            let before = ledger
+                .version_of(*table)
+                .filter(|before| before.definition != version.definition && before.shape == version.shape);
+            let Some((before, shape)) =
+                before.zip(ledger.shapes.get(table)).filter(|_| !plan.request.skip_backfill)
+            else {
+                continue;
+            };
+            let (before, mut model) =
+                (self.scripts.definitions.get(&before.definition).await?, Model::clone(model));
             model.audits.retain(|audit| !before.audits.iter().any(|old| is_same_audit(old, audit)));
-            let Some(all) = ledger.progress(*table).done.hull().filter(|_| !model.audits.is_empty()) else { continue };
+            let Some(all) = ledger.progress(*table).done.hull().filter(|_| !model.audits.is_empty()) else {
+                continue;
+            };
             let draft = match &draft {
                 Some(draft) => draft,
                 None => draft.insert(self.draft(plan)?),
@@ -171,9 +185,15 @@ impl Session {
                 left.remove(range);
                 let scene = Scene { range: if by_batch { range } else { scene.range }, ..scene.clone() };
                 for found in self.findings(scene, shape.clone()).await? {
-                    let text = format!("audit {} fails for {} rows that {} holds for {range}", found.audit, found.count, version.model);
+                    let text = format!(
+                        "audit {} fails for {} rows that {} holds for {range}",
+                        found.audit, found.count, version.model
+                    );
                     if found.blocking {
-                        let hint = format!("`mesh audit --model {}` shows them; repair and restate them, then plan again", version.model);
+                        let hint = format!(
+                            "`mesh audit --model {}` shows them; repair and restate them, then plan again",
+                            version.model
+                        );
                         return Err(Error::Audit(format!("{text}\n  hint: {hint}")));
                     }
                     self.warn(&text);

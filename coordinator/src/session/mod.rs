@@ -63,9 +63,12 @@ impl Session {
             .unwrap_or("mesh".into());
         let mut settings = Settings { seed: fastrand::u64(..), host, pid: std::process::id(), ..settings };
         settings.default_gateway = config.gateway().into();
-        if !matches!(location, Location::Memory) && workers.names().is_empty() && forgets_its_tables(&config) {
+        if !matches!(location, Location::Memory) && workers.names().is_empty() && forgets_its_tables(&config)
+        {
             let cause = "an in-memory DuckDB loses its tables when mesh exits, and the state would not know";
-            return Err(Error::Usage(format!("{cause}\n  hint: give it a `database` file, or remove `state_connection`")));
+            return Err(Error::Usage(format!(
+                "{cause}\n  hint: give it a `database` file, or remove `state_connection`"
+            )));
         }
         if !matches!(location, Location::Postgres(_)) {
             settings.has_ended = process_has_ended;
@@ -205,7 +208,9 @@ fn state_location(config: &Config) -> Result<(Location, Option<PathBuf>)> {
 
 fn forgets_its_tables(config: &Config) -> bool {
     let Ok(Connection::DuckDb(duckdb)) = config.connection(config.gateway()) else { return false };
-    duckdb.catalogs.iter().all(|catalog| catalog.kind == "duckdb" && catalog.file.is_none() && catalog.location.expose().contains(":memory:"))
+    duckdb.catalogs.iter().all(|catalog| {
+        catalog.kind == "duckdb" && catalog.file.is_none() && catalog.location.expose().contains(":memory:")
+    })
 }
 
 fn state_file(database: &std::path::Path) -> PathBuf {

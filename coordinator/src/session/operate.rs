@@ -36,7 +36,8 @@ impl Session {
             let mut sources: BTreeSet<String> =
                 sources.into_iter().chain(models.extract_if(.., |name| !has_table(name))).collect();
             for model in &deployed.models {
-                let read: Vec<&String> = model.parents.iter().filter(|parent| sources.contains(*parent)).collect();
+                let read: Vec<&String> =
+                    model.parents.iter().filter(|parent| sources.contains(*parent)).collect();
                 if read.is_empty() {
                     continue;
                 } else if model.disable_restatement {
@@ -44,7 +45,9 @@ impl Session {
                     continue;
                 }
                 match read.iter().map(|source| model.window_on_source(source)).collect::<Option<Vec<_>>>() {
-                    Some(all) => windows.extend(all.into_iter().reduce(Window::hull).map(|w| (model.key(), w))),
+                    Some(all) => {
+                        windows.extend(all.into_iter().reduce(Window::hull).map(|w| (model.key(), w)))
+                    }
                     None if model.kind.time_column().is_some() && range != Range::ALL => {
                         self.warn(&same_range_only(&model.key(), read[0]));
                     }
@@ -73,8 +76,13 @@ impl Session {
                 let progress = trial.progress(table);
                 progress.owes(job) && !progress.done.minus(&progress.outstanding()).is_empty()
             };
-            let unproven = version.reads.iter().find(|read| read.window.is_none() && trial.progress(read.table).owes(job));
-            if let Some(read) = unproven.filter(|_| version.schedule.class == Class::TimeRange && version.table.is_some_and(partly)) {
+            let unproven = version
+                .reads
+                .iter()
+                .find(|read| read.window.is_none() && trial.progress(read.table).owes(job));
+            if let Some(read) = unproven
+                .filter(|_| version.schedule.class == Class::TimeRange && version.table.is_some_and(partly))
+            {
                 warnings.push(same_range_only(&version.model, &trial.subject(read.table)));
             }
         }
@@ -93,11 +101,14 @@ impl Session {
             (ledger.require_job(id)?.clone(), ledger.release_of(id).cloned().unwrap_or_default());
         self.run_hooks(Stage::BeforeAll, &job.environment, &release, job.options.execution_time).await?;
         let summary = self.work(Mission::Job { job: id, tables }).await?;
-        let switched = job.kind == JobKind::Plan && self.ledger().jobs.get(&id).is_some_and(|job| job.release.is_none());
+        let switched =
+            job.kind == JobKind::Plan && self.ledger().jobs.get(&id).is_some_and(|job| job.release.is_none());
         let conclusion = self.conclude(&summary).await.inspect_err(|_| {
             if switched {
                 let environment = &job.environment;
-                self.warn(&format!("'{environment}' has the plan's definitions, and some of its views have not moved yet"));
+                self.warn(&format!(
+                    "'{environment}' has the plan's definitions, and some of its views have not moved yet"
+                ));
             }
         })?;
         if let Some(why) = conclusion.left_owed.as_ref().filter(|_| job.kind == JobKind::Plan) {

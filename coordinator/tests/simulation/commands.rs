@@ -56,7 +56,10 @@ impl Cluster {
             ledger.restate(&Restatement {
                 environment: PROD.into(),
                 models: [name(model)].into(),
-                windows: Default::default(), range, options })
+                windows: Default::default(),
+                range,
+                options,
+            })
         })
         .await
     }

@@ -26,7 +26,8 @@ impl Window {
     /// A window that holds both.
     pub fn hull(self, other: Window) -> Window {
         let side = |a: Option<Offset>, b: Option<Offset>, pick: fn(i64, i64) -> i64| {
-            a.zip(b).map(|(a, b)| Offset { months: pick(a.months, b.months), millis: pick(a.millis, b.millis) })
+            a.zip(b)
+                .map(|(a, b)| Offset { months: pick(a.months, b.months), millis: pick(a.millis, b.millis) })
         };
         Window { start: side(self.start, other.start, i64::min), end: side(self.end, other.end, i64::max) }
     }

@@ -14,7 +14,8 @@ const MIGRATIONS: [&str; FORMAT as usize] = [include_str!("../../migrations/0001
 /// Rows in one statement. Both databases limit the number of parameters.
 const CHUNK: usize = 256;
 
-const REPLACE_RECORD: &str = "ON CONFLICT (kind, name) DO UPDATE SET revision = excluded.revision, body = excluded.body";
+const REPLACE_RECORD: &str =
+    "ON CONFLICT (kind, name) DO UPDATE SET revision = excluded.revision, body = excluded.body";
 const REPLACE_ATTEMPT: &str = "ON CONFLICT (batch, token) \
     DO UPDATE SET body = excluded.body, journal = COALESCE(NULLIF(excluded.journal, ''), old.journal)";
 
@@ -101,8 +102,10 @@ impl SqlStore {
             opening.await.map_err(|_| Error::Unreachable("no answer within 15s".into()))??;
         let setup = match self.is_postgres() {
             // A coordinator that freezes while it holds the lock must not stop the others.
-            true => "SET idle_in_transaction_session_timeout = '10s'; SET client_min_messages = error; \
-                 SET plan_cache_mode = force_generic_plan",
+            true => {
+                "SET idle_in_transaction_session_timeout = '10s'; SET client_min_messages = error; \
+                 SET plan_cache_mode = force_generic_plan"
+            }
             false => "PRAGMA busy_timeout = 30000; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL",
         };
         sqlx::raw_sql(setup).execute(&mut connection).await?;
@@ -225,7 +228,8 @@ impl SqlStore {
         let (kept, deleted): (Vec<_>, Vec<_>) =
             changes.records.iter().partition(|record| record.body.is_some());
         let upsert = format!("INSERT INTO mesh.records VALUES {{}} {REPLACE_RECORD}");
-        self.for_rows(connection, &upsert, kept.iter().map(|record| record_row(record, revision)).collect()).await?;
+        self.for_rows(connection, &upsert, kept.iter().map(|record| record_row(record, revision)).collect())
+            .await?;
         let rows = deleted.iter().map(|record| [Text(&record.kind), Text(&record.key)]);
         self.for_rows(
             connection,
@@ -291,7 +295,12 @@ fn placeholders<const N: usize>(before: usize, rows: usize) -> String {
 }
 
 fn record_row(record: &Record, revision: i64) -> [Value<'_>; 4] {
-    [Text(&record.kind), Text(&record.key), Number(revision), Text(record.body.as_deref().unwrap_or_default())]
+    [
+        Text(&record.kind),
+        Text(&record.key),
+        Number(revision),
+        Text(record.body.as_deref().unwrap_or_default()),
+    ]
 }
 
 /// The last word on each attempt, since one statement cannot write a row twice, with its JSON and journal.
@@ -302,7 +311,8 @@ impl Attempts {
         let mut attempts: BTreeMap<_, (AttemptRecord, String, String)> = BTreeMap::new();
         for mut attempt in all {
             let key = (attempt.batch, attempt.token.clone());
-            let journal = attempt.journal.take().or_else(|| Some(attempts.remove(&key)?.2)).unwrap_or_default();
+            let journal =
+                attempt.journal.take().or_else(|| Some(attempts.remove(&key)?.2)).unwrap_or_default();
             let body = to_json(&attempt);
             attempts.insert(key, (attempt, body, journal));
         }
@@ -311,7 +321,14 @@ impl Attempts {
 
     fn rows(&self) -> Vec<[Value<'_>; 6]> {
         let rows = self.0.values().map(|(a, body, journal)| {
-            [Number(a.batch as i64), Text(&a.token), Text(&a.model), Number(a.started_at), Text(body), Text(journal)]
+            [
+                Number(a.batch as i64),
+                Text(&a.token),
+                Text(&a.model),
+                Number(a.started_at),
+                Text(body),
+                Text(journal),
+            ]
         });
         rows.collect()
     }
@@ -365,7 +382,10 @@ impl Store for SqlStore {
 
     async fn write_unless_changed(&self, known: i64, changes: Changes) -> Result<Option<mesh_time::Millis>> {
         let Changes { records, attempts, events, documents, pruning } = changes;
-        let is_plain = events.is_empty() && documents.is_empty() && pruning.is_none() && records.iter().all(|r| r.body.is_some());
+        let is_plain = events.is_empty()
+            && documents.is_empty()
+            && pruning.is_none()
+            && records.iter().all(|r| r.body.is_some());
         if !is_plain || records.is_empty() || records.len() + attempts.len() > 8 * CHUNK {
             return Ok(None);
         }
@@ -385,7 +405,8 @@ impl Store for SqlStore {
         }
         statement += " SELECT * FROM head";
         let records = records.iter().flat_map(|record| record_row(record, known + 1));
-        let values: Vec<Value> = [Number(known)].into_iter().chain(records).chain(attempts.into_iter().flatten()).collect();
+        let values: Vec<Value> =
+            [Number(known)].into_iter().chain(records).chain(attempts.into_iter().flatten()).collect();
         let head = self.with(async |connection| self.fetch(connection, &statement, values).await).await?;
         Ok(head.first().map(|head| head.try_get(3)).transpose()?)
     }

@@ -407,7 +407,11 @@ impl Ledger {
             let why = "the state was restored from a backup, and this batch may have been written after it was taken";
             let (fault, token) = (Fault::new(FaultKind::Unsettled, why), attempt.token.clone());
             batch.state = BatchState::Held(attempt, fault.clone());
-            self.record_attempt(&super::Report { table, batch: id, token, ..Default::default() }, "held", Some(&fault));
+            self.record_attempt(
+                &super::Report { table, batch: id, token, ..Default::default() },
+                "held",
+                Some(&fault),
+            );
         } else {
             batch.state = BatchState::Running(attempt);
         }

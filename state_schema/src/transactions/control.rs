@@ -161,7 +161,10 @@ impl Ledger {
         let follower = self.start_job(job.kind, &job.environment, options);
         for (table, debt) in &debts {
             // Children must wait for a range that was begun and not finished: its rows will change.
-            if self.version_of(*table).is_some_and(|version| version.schedule.class == crate::Class::TimeRange) {
+            if self
+                .version_of(*table)
+                .is_some_and(|version| version.schedule.class == crate::Class::TimeRange)
+            {
                 self.add_debt(follower, *table, &debt.started.minus(&self.progress(*table).done));
             }
         }

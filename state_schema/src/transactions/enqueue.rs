@@ -130,9 +130,10 @@ impl Ledger {
                 Range::new(schedule.unit.add(end, -1), end)
             }
             // Earlier rows cannot be put under a history that may not be rebuilt.
-            Class::Sequential if self.keeps_history(table, schedule) => {
-                Range::new(self.progress(table).loaded.hull().map_or(range.start, |all| all.start.max(range.start)), end)
-            }
+            Class::Sequential if self.keeps_history(table, schedule) => Range::new(
+                self.progress(table).loaded.hull().map_or(range.start, |all| all.start.max(range.start)),
+                end,
+            ),
             _ => range,
         }
     }

@@ -56,10 +56,12 @@ impl Ledger {
         let readers = |range: Range| read.window.map_or(Range::ALL, |window| window.readers(range));
         let window = read.window.unwrap_or(mesh_time::Window::SAME);
         // What a plan asks of prod's tables is no concern of a run until the plan is promoted.
-        let is_planned = |job: &JobId| may_pass && self.jobs.get(job).is_some_and(|job| job.release.is_some());
+        let is_planned =
+            |job: &JobId| may_pass && self.jobs.get(job).is_some_and(|job| job.release.is_some());
         for batch in &parent.batches {
             if let ([job], None, crate::Work::Load) = (batch.jobs.as_slice(), batch.attempt(), batch.work)
-                && is_planned(job) && self.is_in_prod(read.table)
+                && is_planned(job)
+                && self.is_in_prod(read.table)
             {
                 gate.passed.push((*job, window.readers(batch.range).into()));
                 continue;

@@ -236,7 +236,8 @@ impl Ledger {
             worker: fault.and_then(|fault| fault.worker.clone()).or(step.map(|step| step.worker.clone())),
             query_id: fault
                 .and_then(|fault| fault.query_id.clone())
-                .or(step.map(|step| step.query_id.clone())).filter(|id| !id.is_empty()),
+                .or(step.map(|step| step.query_id.clone()))
+                .filter(|id| !id.is_empty()),
             fault: fault.cloned(),
             journal: report.journal.clone(),
         };

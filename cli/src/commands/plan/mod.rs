@@ -104,7 +104,12 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
     let (mut session, environment) = context.session_in(args.environment.as_deref())?;
     let project = Project::load(&session.config)?;
     if !args.skip_tests {
-        super::test::run_all(&session.config, &project).await?;
+        // The tests block their thread, and this one must go on driving the engine.
+        let (config, project, runtime) =
+            (session.config.clone(), project.clone(), tokio::runtime::Handle::current());
+        let tests =
+            tokio::task::spawn_blocking(move || runtime.block_on(super::test::run_all(&config, &project)));
+        tests.await.map_err(|error| Error::Failed(format!("the unit tests crashed: {error}")))??;
     }
     let request = args.request(&session, &project, &environment, times)?;
     let conclusion = match args.restate_model.is_empty() {
