@@ -41,7 +41,7 @@ pub struct Context {
     #[arg(long, global = true, env = "MESH_BATCH_TIMEOUT", default_value = "12h", value_parser = duration, value_name = "TIME")]
     batch_timeout: Duration,
     /// How long workers, an engine or the state database that have answered before may stay away
-    #[arg(long, global = true, env = "MESH_PATIENCE", default_value = "5m", value_parser = duration, value_name = "TIME")]
+    #[arg(long, global = true, env = "MESH_PATIENCE", default_value = "10m", value_parser = duration, value_name = "TIME")]
     patience: Duration,
     /// Use TLS between coordinators and workers, trusting the system's authorities
     #[arg(long, global = true, env = "MESH_TLS", value_parser = clap::builder::BoolishValueParser::new())]

@@ -1,7 +1,7 @@
 //! The state database: migrations, backups, older formats, and taking over from SQLMesh.
 
 use crate::daily::{BY_DAY, IN_RANGE, deployed, project};
-use crate::harness::{Engine, Project, port, python_program, repository};
+use crate::harness::{Engine, Project, administer, port, python_program, repository};
 
 #[test]
 fn migrations_can_run_at_once_and_a_newer_format_is_refused() {
@@ -46,10 +46,15 @@ fn a_backup_restores_whole_and_doubles_no_row() {
 /// of it: prod, a dev environment, and a restatement with a failed batch. Never change them.
 #[test]
 fn state_of_the_first_format_opens_whole() {
-    let (project, fixture) =
+    let (mut project, fixture) =
         (Project::new(Engine::Postgres), repository().join("cli/tests/fixtures/format-1"));
+    // The database's name is part of each definition.
+    administer("DROP DATABASE IF EXISTS fixture_database WITH (FORCE)").succeeded();
+    administer(&format!("ALTER DATABASE {} RENAME TO fixture_database", project.schema)).succeeded();
+    project.schema = "fixture_database".into();
+    project.configure("", "");
     for file in walk(&fixture) {
-        let text = std::fs::read_to_string(fixture.join(&file)).unwrap().replace("fixture_database", "$S");
+        let text = std::fs::read_to_string(fixture.join(&file)).unwrap();
         project.write(&file, &text);
     }
     let url = format!("postgres://mesh@127.0.0.1:{}/{}", port("POSTGRES"), project.schema);
@@ -63,7 +68,7 @@ fn state_of_the_first_format_opens_whole() {
     assert_eq!(project.json("plan --execution-time 2025-03-04")["changes"], serde_json::json!([]));
     project.mesh(&format!("logs {}", project.json("batches --failed")[0]["id"])).says("n/a");
     project.sql("UPDATE raw.source SET v = '2'");
-    project.run("2025-03-05");
+    project.mesh("run --skip-janitor --execution-time 2025-03-05");
     assert_eq!(["shop.a", "shop.b", "shop.keyed"].map(|table| project.values(table)), ["2,2,2,2"; 3]);
     project.mesh("run dev --execution-time 2025-03-05");
     assert_eq!(project.values("shop__dev.b"), "20,20,20,20");

@@ -54,7 +54,7 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             lease_ttl: Duration::from_secs(30),
-            patience: Duration::from_secs(300),
+            patience: Duration::from_secs(600),
             batch_timeout: Duration::from_secs(12 * 3600),
             max_setbacks: 12,
             seed: 0,

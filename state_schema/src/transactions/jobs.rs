@@ -120,7 +120,9 @@ impl Ledger {
         }
         progress.dissolve(|batch| batch.jobs.is_empty());
         if progress.reset == Some(job) {
-            progress.reset = None;
+            // A job that owes loaded rows because of the reset would else add them a second time.
+            let needed = progress.debts.iter().any(|debt| !debt.owed.intersect(&progress.done).is_empty());
+            progress.reset = needed.then_some(0);
         }
     }
 }
