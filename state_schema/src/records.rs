@@ -100,7 +100,7 @@ impl<K: Ord + Clone + Display + FromStr, V: Serialize + DeserializeOwned> Stored
         into.extend(std::mem::take(&mut self.changed).into_iter().map(|key| Record {
             kind: kind.into(),
             key: key.to_string(),
-            body: self.values.get(&key).map(|value| to_json(value)),
+            body: self.values.get(&key).map(to_json),
         }));
     }
 }

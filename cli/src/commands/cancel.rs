@@ -20,7 +20,8 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
         session.warn(&format!("its statements may still run, until the next run stops them: {error}"));
     }
     if args.subject.json {
-        return Ok(print_json(&json!({ "cancelled": cancelled, "followers": followers })));
+        print_json(&json!({ "cancelled": cancelled, "followers": followers }));
+        return Ok(());
     }
     cancelled.iter().for_each(|job| {
         print(format!("Job {job} is cancelled. Ranges that it had not begun keep their rows."))

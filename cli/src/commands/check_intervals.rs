@@ -44,7 +44,8 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
     if args.json {
         let spans = |set: RangeSet| set.iter().map(Span::from).collect::<Vec<_>>();
         let all = checked.map(|(model, missing, ready)| json!({ "model": model, "missing": spans(missing), "ready": spans(ready) }));
-        return Ok(print_json(&all.collect::<Vec<_>>()));
+        print_json(&all.collect::<Vec<_>>());
+        return Ok(());
     }
     print(table(
         &["model", "missing", "ready"],

@@ -30,7 +30,8 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
     jobs.retain(|job| args.id.is_none_or(|id| id == job.id));
     history.retain(|event| args.id.is_none() || args.id == event.job);
     if args.json {
-        return Ok(print_json(&json!({ "jobs": jobs, "history": history })));
+        print_json(&json!({ "jobs": jobs, "history": history }));
+        return Ok(());
     }
     print(if jobs.is_empty() { "No job is open.".into() } else { table_of(&jobs) });
     let rows = history.iter().rev().map(|event| {

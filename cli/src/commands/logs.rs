@@ -17,7 +17,8 @@ pub struct Args {
 pub async fn run(args: Args, context: &Context) -> Result<()> {
     let attempts = logs(&*context.session()?.store(), args.id).await?;
     if args.json {
-        return Ok(print_json(&attempts));
+        print_json(&attempts);
+        return Ok(());
     }
     for log in attempts {
         let took = log.took_ms.map(|took| format!(" after {}", format_duration(took))).unwrap_or_default();

@@ -20,7 +20,8 @@ pub struct Args {
 pub async fn run(args: Args, context: &Context) -> Result<()> {
     let (mut session, environment) = context.session_in(args.environment.as_deref())?;
     let Some(address) = args.listen else {
-        return Ok(print(read(&mut session, &environment).await?.trim_end()));
+        print(read(&mut session, &environment).await?.trim_end());
+        return Ok(());
     };
     let session = Arc::new(Mutex::new(session));
     let scrape = async move || match read(&mut *session.lock().await, &environment).await {

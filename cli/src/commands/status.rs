@@ -30,7 +30,8 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
     let mut status =
         status(session.refresh().await?, &environment, now.unwrap_or_else(mesh_time::now), slots)?;
     if args.json {
-        return Ok(print_json(&status));
+        print_json(&status);
+        return Ok(());
     }
     if !status.jobs.is_empty() {
         print(format!("{}\n", super::jobs::table_of(&status.jobs)));

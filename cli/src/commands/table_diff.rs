@@ -45,7 +45,8 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
     };
     let diff = context.session()?.table_diff(&request).await?;
     if json {
-        return Ok(print_json(&diff));
+        print_json(&diff);
+        return Ok(());
     }
     diff.added_columns
         .iter()

@@ -85,10 +85,10 @@ impl Session {
                 )));
             }
             for (name, above) in self.local_scene(&draft, parent, range).await?.parents {
-                if !scene.parents.contains_key(&name) {
-                    unbuilt.extend((!is_filled(&name)).then(|| name.clone()));
-                    scene.parents.insert(name, above);
-                }
+                scene.parents.entry(name).or_insert_with_key(|name| {
+                    unbuilt.extend((!is_filled(name)).then(|| name.clone()));
+                    above
+                });
             }
             scene.parents.insert(parent.key(), Parent::Embedded(parent.clone()));
         }

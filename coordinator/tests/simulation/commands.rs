@@ -89,7 +89,7 @@ impl Cluster {
                 .await
                 == Some(Ok(()))
             {
-                self.decide(|ledger| Ok(ledger.dropped(&table))).await;
+                self.decide(|ledger| { ledger.dropped(&table); Ok(()) }).await;
             }
         }
     }
