@@ -6,6 +6,9 @@ import argparse
 
 import compared
 import scale
+import spark
+
+ALONE = scale.WORKLOADS | {"spark": spark.backfill}
 
 
 def compare(name: str, alone: bool) -> None:
@@ -26,7 +29,7 @@ def compare(name: str, alone: bool) -> None:
 
 
 def main() -> None:
-    names = [*compared.WORKLOADS, *scale.WORKLOADS]
+    names = [*compared.WORKLOADS, *ALONE]
     parser = argparse.ArgumentParser(prog="scripts/benchmark", description=__doc__)
     parser.add_argument("workloads", nargs="*", help=f"some of: {', '.join(names)}")
     parser.add_argument("--mesh-only", action="store_true", help="leave SQLMesh out")
@@ -37,7 +40,7 @@ def main() -> None:
         if name in compared.WORKLOADS:
             compare(name, arguments.mesh_only)
         else:
-            for title, figure in scale.WORKLOADS[name]():
+            for title, figure in ALONE[name]():
                 print(f"| {title} | {figure} |", flush=True)
 
 

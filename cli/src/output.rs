@@ -144,7 +144,10 @@ impl RowFormat {
             let rows = to_text(&batch).map_err(|error| Error::Failed(error.to_string()))?;
             let mut out = std::io::BufWriter::new(std::io::stdout().lock());
             let result = match format {
-                Format::Table => { held.extend(rows); Ok(()) }
+                Format::Table => {
+                    held.extend(rows);
+                    Ok(())
+                }
                 Format::Csv => write_csv(&mut out, first.then_some(names), &rows),
                 Format::Json => write_json(&mut out, &batch, &rows, &mut written),
             };

@@ -277,6 +277,12 @@ impl Progress {
             || self.batches.iter().any(|batch| batch.jobs.contains(&job))
     }
 
+    /// Ends the rebuild that is under way, if any, and with it every job's wish to swap it in.
+    pub(crate) fn replace_rebuild(&mut self, next: Option<TableName>) {
+        self.litter.extend(std::mem::replace(&mut self.rebuild, next));
+        self.debts.iter_mut().for_each(|debt| _ = debt.chore.take_if(|chore| *chore == Work::Swap));
+    }
+
     pub(crate) fn batch_mut(&mut self, id: BatchId) -> Option<&mut Batch> {
         self.batches.iter_mut().find(|batch| batch.id == id)
     }

@@ -6,6 +6,7 @@
 mod categorize;
 mod decide;
 mod outline;
+mod table;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -15,9 +16,9 @@ use mesh_state::Proposal;
 use mesh_time::Millis;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use decide::storage_of;
 pub use decide::{Inputs, decide};
 pub use outline::{Backfill, Outline};
+pub(crate) use table::storage_of;
 
 /// What the user asked of `plan`, with its dates worked out.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -69,7 +69,12 @@ impl Session {
             }
         }
         cleanup.tables = dropped.iter().map(|table| table.name.to_string()).collect();
-        self.state().transact(|ledger| { dropped.iter().for_each(|table| ledger.dropped(table)); Ok(()) }).await?;
+        self.state()
+            .transact(|ledger| {
+                dropped.iter().for_each(|table| ledger.dropped(table));
+                Ok(())
+            })
+            .await?;
         cleanup.failures.iter().for_each(|failure| self.warn(&format!("could not drop {failure}")));
         Ok(cleanup)
     }

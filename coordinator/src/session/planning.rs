@@ -22,7 +22,12 @@ impl Session {
         keyed.iter().for_each(|(model, key)| self.scripts.definitions.insert(key.clone(), model.clone()));
         if self.refresh().await?.salt() == 0 {
             let salt = fastrand::u64(1..1 << 53);
-            self.state().transact(|ledger| { ledger.season(salt); Ok(()) }).await?;
+            self.state()
+                .transact(|ledger| {
+                    ledger.season(salt);
+                    Ok(())
+                })
+                .await?;
         }
         let ledger = self.ledger();
         let releases: Vec<&Release> = [&request.environment, PROD]

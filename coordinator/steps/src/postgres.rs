@@ -23,12 +23,13 @@ pub fn alter_table(table: &str, alter: &str) -> Statement {
 }
 
 /// `IF NOT EXISTS` would need the right to create schemas even when this one is there, and fails if
-/// another session is creating it.
+/// another session is creating it. After losing that race, a lock on any further table makes this
+/// session forget that the schema was missing.
 pub fn create_schema(schema: &str) -> Statement {
     let (ident, name) = (SQL.ident(schema), SQL.string(schema));
     block(&format!(
         "IF NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = {name}) THEN CREATE SCHEMA {ident}; END IF; \
-         EXCEPTION WHEN duplicate_schema OR unique_violation THEN NULL;"
+         EXCEPTION WHEN duplicate_schema OR unique_violation THEN PERFORM FROM pg_am;"
     ))
 }
 

@@ -89,7 +89,11 @@ impl Cluster {
                 .await
                 == Some(Ok(()))
             {
-                self.decide(|ledger| { ledger.dropped(&table); Ok(()) }).await;
+                self.decide(|ledger| {
+                    ledger.dropped(&table);
+                    Ok(())
+                })
+                .await;
             }
         }
     }

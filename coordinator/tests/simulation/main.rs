@@ -37,7 +37,8 @@ fn every_invariant_holds_and_the_rows_equal_a_serial_run() {
     let (mut seeds, mut faults, mut commits) = (0, 0, 0);
     while limit.map_or(seeds < if first.is_some() { 1 } else { SEEDS }, |limit| started.elapsed() < limit) {
         let seed = first.unwrap_or(0) + seeds;
-        let verdict = simulate(seed, Safeguards::ALL);
+        let verdict = std::panic::catch_unwind(|| simulate(seed, Safeguards::ALL));
+        let verdict = verdict.unwrap_or_else(|_| panic!("seed {seed} panicked"));
         assert!(
             verdict.violations.is_empty(),
             "seed {seed}: {:#?}",

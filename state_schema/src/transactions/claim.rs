@@ -316,9 +316,7 @@ impl Ledger {
         if reset {
             progress.done = RangeSet::new();
             let partly = progress.loaded.hull().is_some_and(|all| range.end < all.end);
-            progress
-                .litter
-                .extend(std::mem::replace(&mut progress.rebuild, (visible && partly).then_some(rebuild)));
+            progress.replace_rebuild((visible && partly).then_some(rebuild));
         }
         id
     }

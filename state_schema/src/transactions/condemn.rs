@@ -92,8 +92,7 @@ impl Ledger {
         let unused: Vec<TableId> = unused.map(|(id, _)| *id).collect();
         for id in &unused {
             self.tables.get_mut(id).expect("listed above").condemned = true;
-            let progress = self.progress_mut(*id);
-            progress.litter.extend(progress.rebuild.take());
+            self.progress_mut(*id).replace_rebuild(None);
         }
         if !unused.is_empty() || !documents.is_empty() {
             self.settings_mut().salt = new_salt;

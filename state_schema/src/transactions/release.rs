@@ -194,7 +194,7 @@ impl Ledger {
         match (batch.work, outcome) {
             (Work::Clear, _) => progress.dirty = RangeSet::new(),
             (Work::Swap, _) => {
-                progress.litter.extend(progress.rebuild.take());
+                progress.replace_rebuild(None);
                 // Only now do readers get the new rows, whichever jobs wrote them.
                 self.restate_children(batch.jobs.first().copied().unwrap_or_default(), table);
             }
