@@ -40,7 +40,7 @@ pub enum FailureClass {
     Permanent,
     /// It may well pass next time: a commit conflict, a deadlock, a full queue.
     Passing,
-    /// Somebody stopped it, or its worker drained.
+    /// Its worker stopped it, to drain or to settle it.
     Cancelled,
     /// The engine could not be reached, or is restarting.
     EngineDown,

@@ -38,7 +38,11 @@ fn render(options: &str) -> Result<Vec<Value>, String> {
 }
 
 fn curl(url: &str, options: &[&str]) -> Result<String, String> {
-    output(Command::new("curl").args(["--silent", "--fail-with-body", "--noproxy", "*", url]).args(options))
+    output(
+        Command::new("curl")
+            .args(["--silent", "--show-error", "--fail-with-body", "--noproxy", "*", url])
+            .args(options),
+    )
 }
 
 /// Writes `ca.crt`, and for each folder a `tls.crt` and `tls.key` with that name.
@@ -78,6 +82,7 @@ fn it_installs_into_a_real_api_server_and_its_pods_are_restricted() {
     let project = Project::empty();
     let (folder, [client, peer, api]) = (project.path().display(), [(); 3].map(|()| free_port()));
     certify(&[(project.path(), "127.0.0.1")]);
+    project.write("kubeconfig", "");
     project.write("tokens.csv", "test-token,admin,1,system:masters\n");
     let _etcd = project.start(program(
         "etcd",
@@ -120,7 +125,7 @@ fn it_installs_into_a_real_api_server_and_its_pods_are_restricted() {
     // This server has no controllers to finish a hook, and no operators' resource types.
     let values = "--values helm/ci/everything-values.yaml --set metrics.serviceMonitor=false,metrics.alerts=false,tls.issuerRef=null";
     let connection = format!(
-        "--kube-apiserver {url} --kube-ca-file {ca} --kube-token test-token --kubeconfig {folder}/none"
+        "--kube-apiserver {url} --kube-ca-file {ca} --kube-token test-token --kubeconfig {folder}/kubeconfig"
     );
     for action in ["install", "upgrade"] {
         let command =

@@ -324,7 +324,8 @@ fn failure(error: sqlx::Error) -> Failure {
         ("55P03" | "25P03" | "25006", _) | (_, "40" | "53") => FailureClass::Passing,
         // Two sessions that create or replace the same thing collide in the system catalogs.
         ("23505", _) if database.schema() == Some("pg_catalog") => FailureClass::Passing,
-        ("42P06" | "42710", _) => FailureClass::Passing,
+        // A schema that another session has just created can be missing from this one's cache.
+        ("42P06" | "42710" | "3F000", _) => FailureClass::Passing,
         ("XX000", _) if database.message().contains("concurrently") => FailureClass::Passing,
         _ => FailureClass::Permanent,
     };

@@ -57,7 +57,7 @@ impl Engine for Trino {
         let mut writes = Vec::new();
         for sql in &statements {
             let registration = self.0.register(&settings, &format!("{comment}{sql}")).await?;
-            writes.push(Write { registration, effect: Effect::of(sql) });
+            writes.push(Write { registration, effect: Effect::of(sql, step.label == "drop") });
         }
         let query_id = writes.last().map(|last| last.registration.id.clone()).unwrap_or_default();
         let fence = json!(writes);

@@ -29,7 +29,8 @@ pub fn replace(target: &Target, columns: &[Column], old: &Old, rows: &str) -> Re
     let names = keys.expressions.join(", ");
     let (mut written, mut within) =
         (rows.to_owned(), format!(" WHERE {}", old.condition(target, "target", rows)?));
-    if target.time_column()?.is_some_and(|time| !columns.contains(time)) {
+    let is_shared = target.time_column()?.is_some_and(|time| !columns.contains(time));
+    if is_shared {
         let touched =
             format!("SELECT {names} FROM {table} AS target{within}\nUNION ALL\nSELECT {names} FROM {new}");
         let is_touched = Old::Matching(keys).condition(target, "mesh_kept", &touched)?;
@@ -50,7 +51,8 @@ pub fn replace(target: &Target, columns: &[Column], old: &Old, rows: &str) -> Re
     let expansion =
         Expansion::DropPartitions(Emptied { dialect: target.dialect(), table, columns: columns.to_vec() });
     Ok(vec![
-        overwrite(target, &written),
+        // One that broke off may have lost the very rows that a second would keep.
+        Step { repeatable: !is_shared, ..overwrite(target, &written) },
         expansion.after(target.step("find emptied", vec![Statement::Query(emptied)])),
     ])
 }

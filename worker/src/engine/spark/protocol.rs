@@ -28,6 +28,19 @@ const MAX_HEADER_BYTES: u32 = 1 << 20;
 /// How many times in a row a broken stream is reattached, before the engine counts as down.
 const MAX_REATTACHES: u32 = 6;
 
+/// gRPC servers hang up on clients that ping more often than every five minutes.
+const PING_INTERVAL: Duration = Duration::from_secs(310);
+/// For calls that run no statement.
+const CALL_LIMIT: Duration = Duration::from_secs(60);
+
+async fn in_time<T>(
+    call: impl Future<Output = std::result::Result<T, Status>>,
+) -> std::result::Result<T, Status> {
+    tokio::time::timeout(CALL_LIMIT, call)
+        .await
+        .unwrap_or_else(|_| Err(Status::deadline_exceeded("it does not answer")))
+}
+
 pub fn new_id() -> String {
     uuid::Uuid::new_v4().to_string()
 }
@@ -47,6 +60,8 @@ impl Server {
             .map_err(invalid)?
             .connect_timeout(Duration::from_secs(10))
             .tcp_keepalive(Some(Duration::from_secs(30)))
+            .http2_keep_alive_interval(PING_INTERVAL)
+            .keep_alive_timeout(CALL_LIMIT)
             .http2_max_header_list_size(MAX_HEADER_BYTES);
         if settings.tls {
             let tls = match &settings.ca {
@@ -117,10 +132,10 @@ fn sql_failure(status: &Status) -> Failure {
         "OPERATION_CANCELED",
         "SPARK_JOB_CANCELLED",
         "INVALID_CURSOR",
-        "OPERATION_ALREADY_EXISTS",
+        "_ALREADY_EXISTS",
+        "HiveException",
+        "PATH_NOT_FOUND",
     ]) {
-        FailureClass::Cancelled
-    } else if has(&["_ALREADY_EXISTS", "HiveException", "PATH_NOT_FOUND"]) {
         FailureClass::Passing
     } else if is_analysis
         || status.code() == Code::InvalidArgument
@@ -203,7 +218,7 @@ impl Remote {
             operation: Some(config_request::Operation { set: Some(set) }),
             observed_session_id: None,
         });
-        let reply = self.server.client.clone().config(request).await;
+        let reply = in_time(self.server.client.clone().config(request)).await;
         Ok(reply.map_err(|status| self.server.failure(&status, None))?.into_inner().server_side_session_id)
     }
 
@@ -214,10 +229,7 @@ impl Remote {
             interrupt_type: 1,
             observed_session_id: self.id.server.clone(),
         });
-        self.server
-            .client
-            .clone()
-            .interrupt(request)
+        in_time(self.server.client.clone().interrupt(request))
             .await
             .map(drop)
             .map_err(|status| self.server.failure(&status, None))
@@ -226,7 +238,7 @@ impl Remote {
     pub async fn release(&self) -> Result<()> {
         let request =
             wire::ReleaseSessionRequest { session_id: self.id.client.clone(), user_context: self.user() };
-        match self.server.client.clone().release_session(self.server.request(request)).await {
+        match in_time(self.server.client.clone().release_session(self.server.request(request))).await {
             Err(status) if !status.message().contains("INVALID_HANDLE.SESSION") => {
                 Err(self.server.failure(&status, None))
             }

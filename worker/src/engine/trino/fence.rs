@@ -35,14 +35,14 @@ pub enum Effect {
 }
 
 impl Effect {
-    pub fn of(sql: &str) -> Effect {
+    /// `is_clean_up` is for a step that drops tables whose names will never be used again.
+    pub fn of(sql: &str, is_clean_up: bool) -> Effect {
         let mut tokens = tokenize(sql, SQL).unwrap_or_default();
         tokens.retain(|token| !token.is_trivia());
         let opens_with = |words: &[&str]| tokens.iter().take(1).any(|token| token.is_any(words));
         let within = |count: usize, word: &str| tokens.iter().take(count).any(|token| token.is(word));
         let is_create_as = opens_with(&["create"]) && within(4, "table") && within(usize::MAX, "as");
-        // A table's name is never used again after it is dropped, but a view's is.
-        let is_table_drop = opens_with(&["drop"]) && within(2, "table");
+        let is_table_drop = is_clean_up && opens_with(&["drop"]) && within(2, "table");
         if is_create_as
             || opens_with(&["insert", "merge", "update", "delete", "select", "refresh", "analyze"])
             || opens_with(&["alter"]) && within(8, "execute")
@@ -79,17 +79,19 @@ async fn look_up(http: &Http, id: &str) -> Result<Option<QueryInfo>> {
 
 pub async fn stop(http: &Http, Write { registration, effect }: &Write, writer: Writer) -> Result<Settled> {
     let Registration { id, path } = registration;
-    let (began, mut was_registered) = (Instant::now(), false);
+    let (began, mut was_registered, mut has_started) = (Instant::now(), false, false);
     // The last request of a writer that has ended may still be on its way.
     let can_start = || writer == Writer::Unknown || began.elapsed() < COMMIT_IN_FLIGHT;
     loop {
         // A statement that a cancel would only race is left to finish, which shows what it did.
-        let is_left = *effect != Effect::Cancellable
-            && look_up(http, id).await?.is_some_and(|info| info.state != "QUEUED");
+        let before = if *effect == Effect::Cancellable { None } else { look_up(http, id).await? };
+        has_started |= before.is_some();
+        let is_left = before.is_some_and(|info| info.state != "QUEUED");
         // Unlike a cancel by query id, this also reaches a query that has not started.
         let is_registered = is_left || !is_gone(&http.call(Method::DELETE, path).await?);
         was_registered |= is_registered;
         match look_up(http, id).await? {
+            None if has_started => return Ok(Settled::Unknown),
             None if is_registered && *effect == Effect::Immediate && can_start() => {}
             // Trino forgets a registration no later than its query, so this one never started.
             None if was_registered => return Ok(Settled::Stopped),
@@ -101,7 +103,7 @@ pub async fn stop(http: &Http, Write { registration, effect }: &Write, writer: W
                 }
                 return Ok(Settled::Unknown);
             }
-            Some(_) => {}
+            Some(_) => has_started = true,
         }
         tokio::time::sleep(POLL).await;
     }
@@ -118,12 +120,13 @@ mod tests {
             ("CREATE OR REPLACE TABLE t WITH (format = 'ORC') AS SELECT 1 AS n", Cancellable),
             ("ALTER TABLE c.s.t EXECUTE optimize", Cancellable),
             ("CREATE TABLE IF NOT EXISTS t (n int)", Harmless),
-            ("DROP TABLE IF EXISTS t", Harmless),
+            ("DROP TABLE IF EXISTS t", Immediate),
             ("DROP VIEW IF EXISTS v", Immediate),
             ("CREATE OR REPLACE VIEW v AS SELECT * FROM t", Immediate),
             ("ALTER TABLE t DROP COLUMN IF EXISTS n", Immediate),
         ] {
-            assert_eq!(Effect::of(sql), effect, "{sql}");
+            assert_eq!(Effect::of(sql, false), effect, "{sql}");
         }
+        assert_eq!(Effect::of("DROP TABLE IF EXISTS t", true), Harmless);
     }
 }

@@ -296,7 +296,8 @@ pub fn is_interruption(error_name: &str) -> bool {
 fn failure(error: QueryError, query_id: &str) -> Failure {
     let name = error.error_name.as_str();
     let class = match (name, error.error_type.as_str()) {
-        ("USER_CANCELED" | "ADMINISTRATIVELY_KILLED", _) => FailureClass::Cancelled,
+        // These count as attempts, or a watchdog that kills the query would be fought for ever.
+        ("USER_CANCELED" | "ADMINISTRATIVELY_KILLED", _) => FailureClass::Passing,
         ("TABLE_NOT_FOUND" | "SCHEMA_NOT_FOUND", _) => FailureClass::MissingTable,
         ("SERVER_STARTING_UP" | "SERVER_SHUTTING_DOWN" | "NO_NODES_AVAILABLE", _) => FailureClass::EngineDown,
         ("ABANDONED_QUERY" | "TRANSACTION_CONFLICT" | "ADMINISTRATIVELY_PREEMPTED", _) => {
