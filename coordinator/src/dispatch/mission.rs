@@ -24,6 +24,10 @@ pub(super) struct Course {
     pub jobs: BTreeSet<JobId>,
     /// It also waits for the batches of cancelled jobs. Their ranges are missing once they stop.
     pub strays: bool,
+    /// Those of its jobs that were open at the last turn.
+    open: BTreeSet<JobId>,
+    /// The strays are those of a job of its own, so their ranges are not asked for again.
+    is_cancelled: bool,
     /// What the scope was built from: the generations of its release and of prod, and whether the
     /// release was still a plan.
     built_from: Option<(u64, u64, bool)>,
@@ -31,7 +35,15 @@ pub(super) struct Course {
 
 impl Course {
     pub fn new(mission: Mission) -> Self {
-        Self { mission, scope: Arc::default(), jobs: BTreeSet::new(), strays: false, built_from: None }
+        Self {
+            mission,
+            scope: Arc::default(),
+            jobs: BTreeSet::new(),
+            strays: false,
+            open: BTreeSet::new(),
+            is_cancelled: false,
+            built_from: None,
+        }
     }
 
     /// Its plan has not been promoted yet.
@@ -53,7 +65,9 @@ impl Course {
             }
         }
         let had_strays = std::mem::replace(&mut self.strays, ledger.has_strays(&self.scope.graph));
-        if had_strays && !self.strays {
+        self.is_cancelled |=
+            !had_strays && self.strays && self.open.iter().any(|job| ledger.jobs.get(job).is_none());
+        if had_strays && !self.strays && !self.is_cancelled {
             self.built_from = None;
         }
         let (environment, release) = match &self.mission {
@@ -80,6 +94,7 @@ impl Course {
         }
         self.strays = ledger.has_strays(&self.scope.graph);
         self.adopt(ledger);
+        self.open = self.jobs.iter().copied().filter(|job| ledger.jobs.get(job).is_some()).collect();
         Ok(())
     }
 
