@@ -4,8 +4,9 @@ import json
 import sys
 from pathlib import Path
 
-from sqlmesh import Context
 from sqlmesh.core.console import configure_console
+
+from sqlmesh import Context
 
 
 def apply(folder: str, time: str) -> Context:
