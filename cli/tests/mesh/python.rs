@@ -295,3 +295,14 @@ fn what_is_missing_is_named() {
     project.model("m", "kind FULL", "SELECT 1 AS n");
     project.plan(NOW);
 }
+
+#[test]
+fn a_model_can_give_arrow_tables_and_sql() {
+    let project = Project::new(Engine::DuckDb);
+    let body = r#"    import pyarrow
+    yield pyarrow.table({"day": [start.date()], "tags": [["a", "b c"]], "blob": [b"\x00'"]})
+    yield f"SELECT DATE '{start:%Y-%m-%d}' AS day, NULL AS tags, NULL AS blob""#;
+    python_model(&project, "mixed", r#""tags": "text[]", "blob": "blob""#, body);
+    project.plan("2025-03-02");
+    assert_eq!(project.sql("SELECT tags[2], HEX(blob) FROM shop.mixed ORDER BY 1"), ["b c,0027", ","]);
+}

@@ -203,7 +203,8 @@ const EDITS: [Edit; 47] = [
 ];
 
 /// Edits that can change what descendants read, and that SQLMesh lets pass. Each has the tables that only we rebuild.
-const STRICTER: [(Edit, &[&str]); 5] = [
+const STRICTER: [(Edit, &[&str]); 6] = [
+    ((TOTALS, "kind FULL", "kind INCREMENTAL_BY_UNIQUE_KEY (unique_key day)"), &["shop.last"]),
     ((TOTALS, "COUNT(*) AS n", "COUNT(*) AS n, MAX(id) AS top"), &["shop.last"]),
     ((KEYED, "DISTINCT id,", "DISTINCT id, doubled,"), &["shop.last"]),
     ((KEYED, "unique_key id", "unique_key (id, day)"), &["shop.last"]),

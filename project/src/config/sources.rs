@@ -175,13 +175,9 @@ fn render(text: &str, environment: &Variables, held: &Arc<Mutex<Vec<String>>>) -
         held.push(text.to_owned());
         Ok(write!(output, "{}{}{}", HELD.0, held.len() - 1, HELD.1)?)
     });
-    jinja.render_str(text, Value::from(())).map_err(|error| Error {
-        line: error.line().map(|line| line as u32),
-        ..Error::new(format!(
-            "Jinja: {}",
-            error.detail().map_or_else(|| error.kind().to_string(), str::to_owned)
-        ))
-    })
+    jinja
+        .render_str(text, Value::from(()))
+        .map_err(|error| Error { line: error.line().map(|line| line as u32), ..macros::jinja_error(&error) })
 }
 
 fn release(value: &mut Value, held: &[String]) {

@@ -15,6 +15,8 @@ mod seed;
 mod settings;
 mod template;
 
+pub(crate) use jinja::environment as jinja_environment;
+pub(crate) use jinja::scan::prepare as prepare_jinja;
 pub(crate) use loader::load;
 pub(crate) use profile::settings;
 pub use template::Template;

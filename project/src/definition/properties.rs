@@ -3,7 +3,7 @@
 use mesh_sql::{Column, Dialect, Token, TokenKind};
 use serde_json::{Map, Value};
 
-use crate::macros::Expander;
+use crate::macros::{Expander, constant_flag};
 use crate::{Call, Error, Result, syntax, yaml};
 
 /// The properties whose strings, in YAML and Python, hold SQL rather than text.
@@ -27,7 +27,8 @@ const SQL_VALUED: [&str; 17] = [
     "blueprints",
 ];
 const NEVER_MACROS: [&str; 4] = ["cron", "auto_restatement_cron", "description", "owner"];
-const PHRASES: [&str; 5] = ["when_matched", "merge_filter", "time_data_type", "partitioned_by", "kind"];
+const PHRASES: [&str; 6] =
+    ["enabled", "when_matched", "merge_filter", "time_data_type", "partitioned_by", "kind"];
 
 /// Reading a property removes it, so that [`Properties::finish`] can refuse the rest.
 #[derive(Clone)]
@@ -164,8 +165,9 @@ impl Properties {
     }
 
     pub fn flag(&mut self, name: &'static str) -> Result<Option<bool>> {
-        self.parsed(name, |text| {
-            yaml::boolean(text).ok_or_else(|| Error::new(format!("expected true or false, found `{text}`")))
+        self.read(name, |sql, dialect| {
+            let flag = yaml::boolean(&syntax::plain(sql, dialect)).or_else(|| constant_flag(sql, dialect));
+            flag.ok_or_else(|| Error::new(format!("expected true or false, found `{sql}`")))
         })
     }
 

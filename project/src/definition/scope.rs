@@ -33,9 +33,9 @@ pub(crate) struct PythonEntry {
 
 /// The `{% macro %}` blocks of a file, by name.
 pub(crate) fn jinja_macros(text: &str) -> Result<BTreeMap<String, String>> {
-    if let Err(error) = crate::macros::jinja_environment().template_from_str(text) {
-        let cause = format!("Jinja: {}", error.detail().unwrap_or("syntax error"));
-        return Err(Error::new(cause).at_line(error.line().unwrap_or(1) as u32));
+    if let Err(error) = crate::macros::jinja_environment().template_from_str(&crate::dbt::prepare_jinja(text))
+    {
+        return Err(crate::macros::jinja_error(&error).at_line(error.line().unwrap_or(1) as u32));
     }
     Ok(JINJA_MACRO.captures_iter(text).map(|found| (found[1].to_owned(), found[0].to_owned())).collect())
 }

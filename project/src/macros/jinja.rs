@@ -1,24 +1,47 @@
 //! Jinja blocks. They are rendered first, and `@` macros in the result are expanded afterwards.
 
 use std::collections::BTreeMap;
+use std::io;
 
 use minijinja::value::Serde;
 use minijinja::{Environment, Value};
 
-use super::Expander;
 use super::variables::Time;
-use crate::{Error, Result, syntax};
+use super::{Expander, MAX_EXPANSION_BYTES};
+use crate::{Error, Result, dbt, syntax};
 
 /// Jinja's instructions for one template: a few seconds' worth.
 const FUEL: u64 = 5_000_000;
 
 /// Jinja as Python programs know it, with a bound on its running time.
 pub(crate) fn environment() -> Environment<'static> {
-    let mut environment = Environment::new();
-    environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+    let mut environment = dbt::jinja_environment();
     environment.set_fuel(Some(FUEL));
     environment.set_recursion_limit(100);
     environment
+}
+
+/// The cause alone. Only the caller knows what the template's lines are in the file.
+pub(crate) fn jinja_error(error: &minijinja::Error) -> Error {
+    let detail = error.detail().map(|detail| format!(": {detail}")).unwrap_or_default();
+    Error::new(format!("Jinja: {}{detail}", error.kind()))
+}
+
+/// Stops a template once it has written too much.
+struct Bounded(Vec<u8>);
+
+impl io::Write for Bounded {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.0.len() < MAX_EXPANSION_BYTES {
+            self.0.write(bytes)
+        } else {
+            Err(io::ErrorKind::StorageFull.into())
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 impl Expander<'_> {
@@ -37,16 +60,17 @@ impl Expander<'_> {
         }
 
         let macros: String = self.scope.jinja_macros.values().map(String::as_str).collect();
-        let sql =
-            environment.render_str(&format!("{macros}{text}"), self.jinja_globals()).map_err(|error| {
-                let own_line = error.line().and_then(|at| at.checked_sub(1 + macros.matches('\n').count()));
-                let cause = error
-                    .detail()
-                    .map_or_else(|| error.kind().to_string(), |detail| format!("{}: {detail}", error.kind()));
-                Error::new(format!("Jinja: {cause}")).at_line(line + own_line.unwrap_or(0) as u32)
-            })?;
-        self.spend(sql.len())?;
-        Ok(sql)
+        let source = dbt::prepare_jinja(&format!("{macros}{text}"));
+        let mut output = Bounded(Vec::new());
+        let rendered = environment
+            .template_from_str(&source)
+            .and_then(|template| template.render_captured_to(self.jinja_globals(), &mut output).map(drop));
+        self.spend(output.0.len()).map_err(|error| error.at_line(line))?;
+        rendered.map_err(|error| {
+            let own_line = error.line().and_then(|at| at.checked_sub(1 + macros.matches('\n').count()));
+            jinja_error(&error).at_line(line + own_line.unwrap_or(0) as u32)
+        })?;
+        String::from_utf8(output.0).map_err(Error::new)
     }
 
     fn jinja_globals(&self) -> Value {

@@ -16,7 +16,7 @@ use mesh_sql::{Column, Dialect, TableName, Token, TokenKind};
 use regex::{Captures, Regex};
 
 pub(crate) use functions::Arguments;
-pub(crate) use jinja::environment as jinja_environment;
+pub(crate) use jinja::{environment as jinja_environment, jinja_error};
 
 use crate::{Error, Model, RenderContext, Result, Scope, Stage, Template, files, python, syntax};
 
@@ -434,6 +434,14 @@ impl<'a> Expander<'a> {
             .query(&probe)
             .map_err(|cause| Error::new(format!("cannot find the columns of {key}: {cause}")))?;
         Ok(Some(rows.columns))
+    }
+}
+
+/// The truth of a constant expression, such as `'a' = 'a'`.
+pub(crate) fn constant_flag(sql: &str, dialect: Dialect) -> Option<bool> {
+    match condition::evaluate(sql, dialect) {
+        Ok(condition::Value::Bool(flag)) => Some(flag),
+        _ => None,
     }
 }
 

@@ -108,6 +108,7 @@ pub(crate) struct Table<'a> {
     /// Empty where a column has no name.
     header: Vec<String>,
     header_line: u32,
+    quote: u8,
     skip_initial_space: bool,
     keeps_empty_rows: bool,
 }
@@ -136,12 +137,16 @@ impl<'a> Table<'a> {
             header_line: 1,
             skip_initial_space,
             keeps_empty_rows: settings.keeps_empty_rows,
+            quote: settings.quote.unwrap_or(b'"'),
         };
         if !table.advance()? {
             return Err(Error::new("the file is empty").hint("its first line must name the columns"));
         }
         table.header = table.record.iter().map(|name| name.trim().to_owned()).collect();
         table.header_line = table.line();
+        // A header with a space after every separator shows how the rows are written too.
+        table.skip_initial_space |=
+            table.record.len() > 1 && table.record.iter().skip(1).all(|name| name.starts_with(' '));
         table.check_header(settings).map_err(|error| error.at_line(table.header_line))?;
         Ok(table)
     }
@@ -185,6 +190,7 @@ impl<'a> Table<'a> {
         if !self.advance()? {
             return Ok(None);
         }
+        self.check_quotes()?;
         let unnamed = |at: usize| self.header.get(at).is_none_or(String::is_empty);
         if let Some((at, _)) =
             self.record.iter().enumerate().find(|(at, cell)| unnamed(*at) && !cell.trim().is_empty())
@@ -201,6 +207,18 @@ impl<'a> Table<'a> {
             return Err(Error::new(cause).at_line(self.line()).hint(hint));
         }
         Ok(Some(Row { table: self }))
+    }
+
+    /// The reader takes all that follows a quote that is never closed as one cell.
+    fn check_quotes(&self) -> Result<()> {
+        let from = self.record.position().map_or(0, |position| position.byte() as usize);
+        let spans_lines = self.record.iter().next_back().is_some_and(|cell| cell.trim_end().contains('\n'));
+        let is_last = self.reader.position().byte() as usize == self.text.len();
+        if is_last && spans_lines && !self.text[from..].trim_end().ends_with(char::from(self.quote)) {
+            let hint = "a quote within a value is written twice, with quotes around the whole value";
+            return Err(Error::new("a quote is never closed").at_line(self.line()).hint(hint));
+        }
+        Ok(())
     }
 
     /// Moves to the next record that is not blank.
@@ -226,7 +244,12 @@ impl<'a> Table<'a> {
 impl Row<'_> {
     pub fn cell(&self, at: usize) -> &str {
         let cell = self.table.record.get(at).unwrap_or_default();
-        if self.table.skip_initial_space { cell.trim_start_matches(' ') } else { cell }
+        if !(self.table.skip_initial_space && cell.starts_with(' ')) {
+            return cell;
+        }
+        // To the reader, a quote after a space is text.
+        let (cell, quote) = (cell.trim_start_matches(' '), char::from(self.table.quote));
+        cell.strip_prefix(quote).and_then(|rest| rest.strip_suffix(quote)).unwrap_or(cell)
     }
 
     /// Counts from the top of the file, so it is for errors only.

@@ -33,7 +33,7 @@ pub(super) fn with_variables(text: &str, variables: &BTreeMap<String, Value>) ->
     jinja.add_function("var", move |name: &str, default: Option<minijinja::Value>| {
         variables.get(&name.to_lowercase()).map(|value| minijinja::value::Serde(value).into()).or(default)
     });
-    jinja.render_str(text, minijinja::Value::from(())).map_err(|error| Error::new(format!("Jinja: {error}")))
+    jinja.render_str(text, minijinja::Value::from(())).map_err(|error| macros::jinja_error(&error))
 }
 
 impl Data {

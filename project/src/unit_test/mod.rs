@@ -100,6 +100,7 @@ impl<'a> Suite<'a> {
             }
             let model = body
                 .get("model")
+                .filter(|model| !model.is_null())
                 .ok_or_else(|| Error::new(format!("{name} names no `model`")).at_line(line))?;
             match self.project.find(&yaml::plain(model)) {
                 Ok(model) => self.tests.push(UnitTest {

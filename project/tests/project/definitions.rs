@@ -177,7 +177,7 @@ fn a_cycle_is_named_unless_only_an_audit_closes_it() {
 
 #[test]
 fn blueprints_make_a_model_each() {
-    let listed = "MODEL (name @{shop}.sales, enabled @on, blueprints ((shop := east, on := true, tax := 0.2), (shop := 'west', on := false)));
+    let listed = "MODEL (name @{shop}.sales, enabled @on AND 1 = 1, blueprints ((shop := east, on := true, tax := 0.2), (shop := 'west', on := false)));
                   SELECT @tax AS tax, @BLUEPRINT_VAR('fee', 0) AS fee FROM @{shop}_raw.sales";
     let looped = "MODEL (name loop.t_@{n}, blueprints @EACH([1, 2], x -> (n := x))); SELECT @n AS n";
     let project = load(&[("models/a.sql", listed), ("models/b.sql", looped)]).unwrap();

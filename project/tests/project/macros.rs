@@ -146,6 +146,12 @@ fn jinja_uses_macro_files_and_then_expands_macros() {
 }
 
 #[test]
+fn jinja_lists_can_grow() {
+    let body = "{% set parts = [] %}{% for n in [1, 2] %}{% do parts.append(n) %}{% endfor %}SELECT {{ parts | join(' + ') }} AS n";
+    check(&format!("JINJA_QUERY_BEGIN; {body}; JINJA_END;"), "SELECT 1 + 2 AS n");
+}
+
+#[test]
 fn another_dialect_is_translated_before_tables_are_resolved() {
     let model = Model::parse(
         "MODEL (name a.m, dialect hive); SELECT `id`::INT AS `a b` FROM shop.t",
@@ -196,6 +202,8 @@ fn runaway_macros_are_refused() {
     assert!(error(&doubling).contains("limit of 32 MiB"));
     let endless = "JINJA_QUERY_BEGIN; {% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %} JINJA_END;";
     assert!(error(endless).contains("fuel"));
+    let endless = "JINJA_QUERY_BEGIN; {% for a in range(9999) %}{{ 'x' * 999999 }}{% endfor %} JINJA_END;";
+    assert!(error(endless).contains("limit of 32 MiB"));
 }
 
 const FRAGMENTS: [&str; 72] = [

@@ -70,6 +70,7 @@ fn files_as_people_save_them_are_the_same_seed() {
 
 #[test]
 fn settings_are_followed() {
+    assert_eq!(read("", "", "n, word\n1, ada\n2, \"bo\"\n")[1..], ["1|ada", "2|bo"]);
     let settings =
         "csv_settings (delimiter = ';', quotechar = '|', skipinitialspace = true, na_values = (t = ['-']))";
     assert_eq!(
@@ -103,6 +104,7 @@ fn what_cannot_be_read_right_is_refused_with_its_cause() {
         ),
         ("n INT", "n\n1\n\"1,200\"\n", "3: the column `n` cannot hold `1,200`"),
         ("d DATE", "d\n2025-02-30\n", "2: the column `d` cannot hold `2025-02-30`"),
+        ("", "a,b\n1,\"x\n2,y\n", "2: a quote is never closed"),
         ("", "a,A\n1,2\n", "1: two columns are named `A`"),
         ("", "", "1: the file is empty"),
     ] {

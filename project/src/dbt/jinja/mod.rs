@@ -23,6 +23,7 @@ use serde_json::Map;
 pub use self::functions::is_secret;
 pub use self::library::{BUILTIN, Code, Library, Macro, parse_macros};
 pub use self::relation::Relation;
+pub use self::values::environment;
 use self::values::{Arguments, Outcome, fail, lock, mutable};
 use crate::{Error, Result, Rows};
 
