@@ -85,7 +85,10 @@ impl Definitions {
     }
 
     pub async fn seed_text(&self, key: &str) -> Result<String> {
-        let mut text = String::new();
+        // A string that grows would hold the text twice while it moves.
+        let bytes =
+            if let mesh_project::Kind::Seed(seed) = &self.get(key).await?.kind { seed.bytes } else { 0 };
+        let mut text = String::with_capacity(bytes);
         for piece in 0.. {
             let Some((_, body)) = self.documents(&[format!("{key}/{piece}")]).await?.pop() else { break };
             text.push_str(&body);

@@ -40,6 +40,7 @@ pub(super) struct Planner<'a> {
 
 pub fn decide(inputs: &Inputs) -> Result<Plan> {
     let Inputs { ledger, config, request, models, .. } = inputs;
+    models.iter().try_for_each(|(model, _)| config.naming.check_view(model, &request.environment))?;
     let (nothing, to_prod) = (Release::default(), request.environment == PROD);
     let prod = ledger.prod().unwrap_or(&nothing);
     let target = ledger.environment(&request.environment).map(|environment| &environment.release);

@@ -5,6 +5,7 @@ use regex::Regex;
 use serde::{Deserialize, Serialize};
 
 use crate::fingerprint::digest;
+use crate::{Error, Model, Result};
 
 #[derive(Clone, Debug, Default)]
 pub struct Naming {
@@ -61,6 +62,19 @@ impl Naming {
             name = format!("{name}__{}", &digest()[..16]);
         }
         TableName { catalog: model.catalog.clone(), schema, name: name + suffix }
+    }
+
+    /// Refuses a view's name that the engine would cut short, since two models could then share it.
+    pub fn check_view(&self, model: &Model, environment: &str) -> Result<()> {
+        let Some(longest) = self.longest_name.filter(|_| model.kind.has_table()) else { return Ok(()) };
+        match self.view(&model.name, environment).parts().find(|part| part.len() > longest) {
+            Some(part) => Err(Error::new(format!(
+                "the name `{part}` is longer than the engine's limit of {longest} bytes"
+            ))
+            .in_file(&model.path)
+            .hint("shorten the model's name, or the environment's")),
+            None => Ok(()),
+        }
     }
 
     pub fn view(&self, model: &TableName, environment: &str) -> TableName {

@@ -125,7 +125,9 @@ impl Library {
         own.finish("MODEL")?;
         self.read_body(&mut model, definition)
             .map_err(|error| Error { line: error.line.or(own.line), ..error })?;
-        self.complete(model, &scope).map(Some)
+        let model = self.complete(model, &scope)?;
+        super::columns::check(&model, &definition.properties)?;
+        Ok(Some(model))
     }
 
     /// Keeps what the model uses of `scope`, and analyses it.
@@ -166,7 +168,7 @@ impl Library {
         own: &mut Properties,
         defaults: &mut Properties,
     ) -> Result<()> {
-        let line = own.clone().take("audits").and_then(|audits| audits.line);
+        let line = own.line_of("audits");
         let inherited = if model.kind.has_table() { defaults.calls("audits")? } else { Vec::new() };
         for call in inherited.into_iter().chain(own.calls("audits")?) {
             let audit = audits::resolve(call, &definition.inline_audits, self, model.dialect)
@@ -257,11 +259,13 @@ pub(super) fn read_schedule(
     let now = mesh_time::now();
     let time = |text: &str| Ok(mesh_time::parse_time(text, now).map(|_| text.to_owned())?);
     model.start = own.parsed("start", time)?.or(defaults.parsed("start", time)?);
+    let line = own.line_of("end");
     model.end = own.parsed("end", time)?;
     if let (Some(start), Some(end)) = (&model.start, &model.end)
         && mesh_time::parse_time(start, now)? >= mesh_time::parse_end(end, now)?
     {
-        return Err(own.error(format!("the start, {start}, is not before the end, {end}")));
+        let error = Error::new(format!("the start, {start}, is not before the end, {end}"));
+        return Err(Error { line, ..error.hint("move one of them; a date as `end` includes that day") });
     }
     Ok(())
 }

@@ -5,6 +5,7 @@
 
 mod audits;
 mod build;
+mod columns;
 mod file;
 mod kinds;
 mod properties;

@@ -108,6 +108,11 @@ impl Properties {
         self.entries.iter().any(|entry| entry.name == name)
     }
 
+    /// Where a property that has not been read yet stands.
+    pub fn line_of(&self, name: &str) -> Option<u32> {
+        self.entries.iter().find(|entry| entry.name == name).and_then(|entry| entry.line).or(self.line)
+    }
+
     pub fn is_kind(&self, kind: &str) -> bool {
         let starts =
             |value: &str| value.get(..kind.len()).is_some_and(|start| start.eq_ignore_ascii_case(kind));

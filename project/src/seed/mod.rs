@@ -28,6 +28,9 @@ pub struct Seed {
     pub settings: CsvSettings,
     /// Of the file's text.
     pub content_hash: String,
+    /// The length of that text.
+    #[serde(default)]
+    pub bytes: usize,
     /// Of each column's values, however they are spelled.
     pub column_hashes: BTreeMap<String, String>,
     /// The columns whose dates are written day, month, year.
@@ -115,7 +118,7 @@ pub(crate) fn inspect(model: &mut Model, root: &Path) -> Result<()> {
             .hint("the path starts at the model's folder, or at the project's with $root/"));
     }
     let text = files::read_up_to(&path, MAX_SEED_BYTES)?;
-    seed.content_hash = fingerprint::digest(&text);
+    (seed.content_hash, seed.bytes) = (fingerprint::digest(&text), text.len());
     let in_seed = |error: Error| Error { file: Some(files::shown(&path)), ..error }.at_line(1);
     survey(model, &mut seed, &text).map_err(in_seed)?;
 

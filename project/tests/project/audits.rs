@@ -13,7 +13,7 @@ fn row_audits_give_their_condition_in_the_engines_dialect() {
         not_null_non_blocking(columns := (a, "B c"), condition := d = 1 OR d = 2),
         match_regex_pattern_list(column := a, patterns := ['^\d']),
         unique_values(columns := a, blocking := false),
-    )); SELECT 1"#;
+    )); SELECT * FROM t"#;
     let found = audits(&Model::parse(text, Dialect::DuckDb).unwrap(), Dialect::Spark);
     let repeated = format!("{} > 1", found[2].ranks[0].0);
     let summary: Vec<_> =

@@ -25,7 +25,7 @@ fn each_edit_has_its_category() {
         ("owner x", "stamp v2, partitioned_by id", Change::NonBreaking),
         ("@end_ds", "@end_ds; CREATE INDEX i ON @this_model (id)", Change::NonBreaking),
         ("@end_ds", "@end_ds; DELETE FROM @this_model WHERE id = 1", Change::Breaking),
-        ("id,", "", Change::Breaking),
+        ("SELECT id,", "SELECT", Change::Breaking),
         ("id,", "DISTINCT id, 1 AS n,", Change::Breaking),
         ("@start_ds", "@end_ds", Change::Breaking),
         ("@end_ds", "@execution_ds", Change::Breaking),

@@ -142,6 +142,15 @@ fn long_names_keep_their_versions_apart_on_postgres() {
     let [one, two] = ["1", "2"]
         .map(|version| config.table_name(&TableName::new(None, "s", &"n".repeat(70)), version, true).name);
     assert!(one != two && one.len() == 63);
+
+    let view = |name: &str, environment| {
+        let model =
+            mesh_project::Model::parse(&format!("MODEL (name {name}); SELECT 1"), Dialect::Postgres).unwrap();
+        config.naming.check_view(&model, environment).is_ok()
+    };
+    let long = "n".repeat(60);
+    assert!(view(&format!("{long}.m"), "prod") && !view(&format!("{long}.m"), "dev"));
+    assert!(!view(&format!("s.{long}_long"), "prod"));
 }
 
 #[test]

@@ -6,7 +6,7 @@ use mesh_time::Unit;
 use crate::fixture::{config, in_batch, load, query, refusal, render};
 
 fn with(properties: &str) -> Model {
-    Model::parse(&format!("MODEL (name shop.m, {properties}); SELECT 1 AS id"), Dialect::DuckDb).unwrap()
+    Model::parse(&format!("MODEL (name shop.m, {properties}); SELECT * FROM raw.t"), Dialect::DuckDb).unwrap()
 }
 
 fn keys(project: &Project) -> Vec<String> {
@@ -133,6 +133,20 @@ fn mistakes_give_file_line_cause_and_hint() {
         ),
         ("kind FULL (lookback 1)", "3: `lookback` is not a property of FULL"),
         ("start '2025-02-30'", "3: start: "),
+        (
+            "start '2025-03-02',\n  end '2025-03-01'",
+            "4: the start, 2025-03-02, is not before the end, 2025-03-01\n  hint: ",
+        ),
+        (
+            "kind INCREMENTAL_BY_TIME_RANGE (time_column dya)",
+            "3: `time_column` names the column `dya`, which the model does not have\n  hint: did you mean `day`?",
+        ),
+        (
+            "kind INCREMENTAL_BY_UNIQUE_KEY (unique_key (day, other))",
+            "3: `unique_key` names the column `other`",
+        ),
+        ("kind FULL,\n  partitioned_by month", "4: `partitioned_by` names the column `month`"),
+        ("audits (not_null(columns := (day, id)))", "3: the audit not_null names the column `id`"),
         ("cron 'often'", "3: cron: "),
         ("dialect snowflake", "3: dialect: the dialect `snowflake` is not supported"),
         (
@@ -148,8 +162,10 @@ fn mistakes_give_file_line_cause_and_hint() {
         ("owner 'x", "3: this string is never closed"),
         ("tags (a", "1: this `(` is never closed"),
     ] {
-        let error =
-            refusal(&[("models/m.sql", &format!("MODEL (\n  name a.m,\n  {properties}\n);\nSELECT 1"))]);
+        let error = refusal(&[(
+            "models/m.sql",
+            &format!("MODEL (\n  name a.m,\n  {properties}\n);\nSELECT 1 AS day"),
+        )]);
         assert!(error.starts_with(&format!("models/m.sql:{expected}")), "{error}");
     }
     assert!(

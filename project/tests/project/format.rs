@@ -5,8 +5,8 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 const UNTIDY: &str = "-- Orders
-MODEL(name shop.m,kind incremental_by_time_range(time_column d,lookback 2 -- late rows
-),tags(a,b),audits(not_null(columns:=(id,d))));
+MODEL(name shop.m,kind incremental_by_time_range(time_column id,lookback 2 -- late rows
+),tags(a,b),audits(not_null(columns:=(id,n))));
 @DEF(n,2);create table if not exists log(n int);
 with a as(select id,x.end from shop.raw x where d between @start_ds and @end_ds and l@>m)
 select id, -- The key
@@ -22,12 +22,12 @@ const TIDY: &str = "-- Orders
 MODEL (
   name shop.m,
   kind incremental_by_time_range (
-    time_column d,
+    time_column id,
     lookback 2 -- late rows
   ),
   tags (a, b),
   audits (
-    not_null(columns := (id, d))
+    not_null(columns := (id, n))
   )
 );
 

@@ -13,6 +13,8 @@ use crate::{AttemptFilter, AttemptRecord, Error, Event, FORMAT, Result};
 const MIGRATIONS: [&str; FORMAT as usize] = [include_str!("../../migrations/0001.sql")];
 /// Rows in one statement. Both databases limit the number of parameters.
 const CHUNK: usize = 256;
+/// The driver copies a statement's values several times, and a seed's can be large.
+const CHUNK_BYTES: usize = 2 << 20;
 
 const REPLACE_RECORD: &str =
     "ON CONFLICT (kind, name) DO UPDATE SET revision = excluded.revision, body = excluded.body";
@@ -190,8 +192,17 @@ impl SqlStore {
     ) -> Result<Vec<AnyRow>> {
         let mut found = Vec::new();
         while !rows.is_empty() {
-            let chunk: Vec<_> = rows.drain(..rows.len().min(CHUNK)).flatten().collect();
-            let list = placeholders::<N>(0, chunk.len() / N);
+            let mut bytes = 0;
+            let fitting = rows.iter().take(CHUNK).take_while(|row| {
+                bytes += row
+                    .iter()
+                    .map(|value| if let Text(text) = value { text.len() } else { 0 })
+                    .sum::<usize>();
+                bytes <= CHUNK_BYTES
+            });
+            let count = fitting.count().max(1);
+            let chunk: Vec<_> = rows.drain(..count).flatten().collect();
+            let list = placeholders::<N>(0, count);
             found.extend(self.fetch(connection, &statement.replace("{}", &list), chunk).await?);
         }
         Ok(found)
