@@ -148,7 +148,8 @@ const KEYED: &str = "models/keyed.sql";
 /// A file, some text in it, and what takes its place.
 type Edit = (&'static str, &'static str, &'static str);
 
-const EDITS: [Edit; 47] = [
+const EDITS: [Edit; 48] = [
+    (TOTALS, "kind FULL", "kind INCREMENTAL_BY_UNIQUE_KEY (unique_key day)"),
     (DAILY, "SELECT id,", "select\n    ID ,"),
     (DAILY, "SELECT id,", "SELECT id, /* The key */"),
     (DAILY, "MODEL", "-- Sales by day\nMODEL"),
@@ -203,8 +204,7 @@ const EDITS: [Edit; 47] = [
 ];
 
 /// Edits that can change what descendants read, and that SQLMesh lets pass. Each has the tables that only we rebuild.
-const STRICTER: [(Edit, &[&str]); 6] = [
-    ((TOTALS, "kind FULL", "kind INCREMENTAL_BY_UNIQUE_KEY (unique_key day)"), &["shop.last"]),
+const STRICTER: [(Edit, &[&str]); 5] = [
     ((TOTALS, "COUNT(*) AS n", "COUNT(*) AS n, MAX(id) AS top"), &["shop.last"]),
     ((KEYED, "DISTINCT id,", "DISTINCT id, doubled,"), &["shop.last"]),
     ((KEYED, "unique_key id", "unique_key (id, day)"), &["shop.last"]),
