@@ -62,7 +62,7 @@ worker:
     requests: { cpu: 100m, memory: 128Mi }
     limits: { memory: 1Gi }
   maxUnavailable: 1
-  # Needs `metrics`, and an adapter that serves mesh_backlog_batches as an external metric.
+  # Needs `metrics`, and an adapter that serves mesh_attended_backlog_batches as an external metric.
   autoscaling:
     enabled: false
     minReplicas: 2

@@ -38,7 +38,8 @@ jobs:
 
       - name: Remove its environment
         if: github.event.action == 'closed'
-        run: mesh invalidate "$ENVIRONMENT"
+        run: |
+          if mesh environments | grep --quiet "^$ENVIRONMENT "; then mesh invalidate "$ENVIRONMENT"; fi
 
       - name: Deploy
         if: github.event_name == 'push'

@@ -15,12 +15,6 @@ worker:
   engineSecret: trino-credentials
   serviceAccountName: warehouse-writer
   autoscaling: { enabled: true }
-restatement:
-  models: [shop.orders]
-  start: "2022-01-01"
-  end: "2024-12-31"
-  maxConcurrency: 4
-  newestFirst: true
 metrics:
   serviceMonitor: true
   alerts: true

@@ -8,3 +8,5 @@ tls:
   networkEncrypts: true
 podAnnotations:
   linkerd.io/inject: enabled
+  # Any other kind of sidecar keeps a Job from ending.
+  config.alpha.linkerd.io/proxy-enable-native-sidecar: "true"

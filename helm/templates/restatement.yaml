@@ -11,6 +11,7 @@ metadata:
 spec:
   # A second pod would restate everything again. If this one dies, the next run finishes its job.
   backoffLimit: 0
+  ttlSecondsAfterFinished: 86400
   template:
     {{- include "mesh.coordinatorPod" (dict "root" $ "component" "restate" "container" (printf "args: %s" (toJson $args)) "spec" (dict "restartPolicy" "Never")) | nindent 4 }}
 {{- end }}

@@ -19,6 +19,7 @@ envFrom: [{ secretRef: { name: {{ quote . }} } }]
 - { name: MESH_TOKEN, valueFrom: { secretKeyRef: {{ toJson .Values.tokenSecret }} } }
 {{- if .Values.tls.enabled }}
 {{- include "mesh.identityEnv" . }}
+- { name: MESH_EXIT_ON_NEW_CERT, value: "true" }
 {{- if .Values.tls.mutual }}
 - { name: MESH_TLS_CA, value: /etc/mesh/tls/ca.crt }
 {{- end }}
@@ -85,7 +86,7 @@ spec:
     - type: External
       external:
         metric:
-          name: mesh_backlog_batches
+          name: mesh_attended_backlog_batches
           selector: { matchLabels: { service: {{ include "mesh.name" . }}-metrics } }
         target: { type: AverageValue, averageValue: {{ quote $worker.autoscaling.batchesPerWorker }} }
 {{- end }}

@@ -16,15 +16,16 @@ unpack_duckdb() {
 # SQLMesh and dbt, whose rows the tests compare with ours, and the Python linters.
 install_python() {
   pypi "$cache/python" 'sqlmesh[trino]==0.236.4' psycopg2-binary dbt-duckdb 'dbt-core<1.12' \
-    pandas pandas-stubs pyarrow ruff mypy
+    pandas 'pandas-stubs==3.1.2.*' pyarrow ruff==0.17.8 mypy==1.19.1
 }
 
-install_kubernetes() { conda_forge "$cache/kubernetes" kubernetes-helm kubernetes-server etcd; }
+install_kubernetes() { conda_forge "$cache/kubernetes" kubernetes-helm=4.2 kubernetes-server=1.34 etcd=3.4; }
 
 # Chromium shows the web page. nss_wrapper gives the chart's test a DNS name of its own.
 install_system() {
   local missing=() as_root=(env DEBIAN_FRONTEND=noninteractive)
   command -v "${MESH_TEST_CHROMIUM:-chromium}" >/dev/null || missing+=(chromium)
+  command -v ps >/dev/null || missing+=(procps)
   [[ $(PATH=$PATH:/sbin ldconfig -p) == *libnss_wrapper.so* ]] || missing+=(libnss-wrapper)
   ((${#missing[@]})) || return 0
   need apt-get "to install ${missing[*]}; or install that yourself"

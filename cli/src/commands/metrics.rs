@@ -39,5 +39,5 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
 }
 
 async fn read(session: &mut Session, environment: &str) -> Result<String> {
-    metrics(session.refresh().await?, environment, mesh_time::now())
+    Ok(metrics(session.refresh().await?, environment, mesh_time::now()))
 }

@@ -53,10 +53,15 @@ pub struct OfEnvironment {
 
 pub async fn board(State(app): Shared, Query(OfEnvironment { env }): Query<OfEnvironment>) -> Answer {
     let (session, now) = (app.session().await?, mesh_time::now());
-    let failed: Vec<_> = open_batches(session.ledger()).filter(BatchReport::has_failed).collect();
+    let (ledger, rows) = (session.ledger(), report::board(session.ledger(), &env, now));
+    let shown: BTreeSet<BatchId> = rows.iter().flat_map(|row| &row.batches).map(|batch| batch.id).collect();
+    let is_here = |batch: &BatchReport| {
+        shown.contains(&batch.id) || batch.job.and_then(|job| ledger.jobs.get(&job)).is_some_and(|job| job.environment == env)
+    };
+    let failed: Vec<_> = open_batches(ledger).filter(BatchReport::has_failed).filter(is_here).collect();
     Ok(Json(json!({
         "now": now,
-        "rows": report::board(session.ledger(), &env, now),
+        "rows": rows,
         "failed_count": failed.len(),
         "failed": failed[..failed.len().min(MOST_FAILURES_ON_BOARD)],
     })))

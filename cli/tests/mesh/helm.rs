@@ -133,9 +133,11 @@ fn it_installs_into_a_real_api_server_and_its_pods_are_restricted() {
         let log = project.start(command).wait().succeeded().stderr;
         assert!(log.contains("STATUS: deployed") && !log.contains("PodSecurity"), "{log}");
     }
-    let hook = render(&format!("{values} --show-only templates/migrate.yaml")).unwrap().remove(0);
-    let reply = post("/apis/batch/v1/namespaces/data/jobs?fieldValidation=Strict", hook);
-    assert!(!reply.contains("PodSecurity"), "{reply}");
+    for job in ["migrate", "restatement"] {
+        let only = format!("{values} --values helm/ci/restatement-values.yaml --show-only templates/{job}.yaml");
+        let reply = post("/apis/batch/v1/namespaces/data/jobs?fieldValidation=Strict", render(&only).unwrap().remove(0));
+        assert!(!reply.contains("PodSecurity"), "{reply}");
+    }
     let deployments: Value =
         serde_json::from_str(&call("/apis/apps/v1/namespaces/data/deployments", &[]).unwrap()).unwrap();
     assert_eq!(deployments["items"].as_array().unwrap().len(), 3);

@@ -3,7 +3,7 @@
 
 use std::sync::PoisonError;
 
-use mesh_proto::{Step, StepResult};
+use mesh_proto::{Statement, Step, StepResult};
 use mesh_state::{Ending, Outcome, Report};
 use serde_json::Value;
 use tokio::time::sleep;
@@ -97,7 +97,8 @@ impl Driver {
                     outcomes[*at] = Outcome::Failed(audit_fault(&entry, &findings));
                     passed.retain(|other| other != at);
                 }
-                journals[*at].finish.push(Entry { findings, ..entry.clone() });
+                let own = if *at == 0 || !findings.is_empty() { entry.clone() } else { self.pointer_to(&entry) };
+                journals[*at].finish.push(Entry { findings, ..own });
             }
         }
         if !passed.is_empty() {
@@ -106,11 +107,19 @@ impl Driver {
             let last =
                 if steps.is_empty() { None } else { Some(self.run_shared(steps, &mut journals[0]).await?.0) };
             for at in passed {
-                journals[at].finish.extend(last.clone());
+                journals[at].finish.extend(last.iter().map(|last| if at == 0 { last.clone() } else { self.pointer_to(last) }));
                 outcomes[at] = Outcome::Done;
             }
         }
         Ok(())
+    }
+
+    /// A shared step's SQL covers every batch, so only the first one's history keeps it.
+    fn pointer_to(&self, entry: &Entry) -> Entry {
+        let text = format!("-- shared with other batches: `mesh logs {}` shows it", self.task.batch.id);
+        let step = Step::new(&entry.step.gateway, &entry.step.label, vec![Statement::Query(text)]);
+        let (worker, query_id, took) = (entry.worker.clone(), entry.query_id.clone(), entry.took);
+        Entry { worker, query_id, took, ..step.into() }
     }
 
     /// Runs steps to their end, all of them again after a passing failure. Returns the first one's

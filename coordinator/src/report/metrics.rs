@@ -8,22 +8,25 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
 
-use super::{Condition, Stage, status};
-use crate::Result;
+use super::{Condition, JobReport, Stage, Status, Time, status};
 
 type ByModel = Family<[(&'static str, String); 2], Gauge>;
 
 /// The OpenMetrics text for one environment at `now`.
-pub fn metrics(ledger: &Ledger, environment: &str, now: Millis) -> Result<String> {
-    let (status, totals) = (status(ledger, environment, now, 1)?, ledger.totals());
+pub fn metrics(ledger: &Ledger, environment: &str, now: Millis) -> String {
+    // Before the first plan there are no models, which is no outage.
+    let empty = || Status { environment: environment.into(), now: Time(now), jobs: Vec::new(), running: Vec::new(), failed: Vec::new(), models: Vec::new() };
+    let (status, totals) = (status(ledger, environment, now, 1).unwrap_or_else(|_| empty()), ledger.totals());
+    let owed = |job: &JobReport| job.batches_total - job.batches_done;
     let mut registry = Registry::with_prefix("mesh");
     let unsettled = status.failed.iter().filter(|batch| batch.state == Stage::Unsettled).count() as u64;
     for (name, help, value) in [
         (
             "backlog_batches",
             "Batches that jobs owe",
-            status.jobs.iter().map(|job| job.batches_total - job.batches_done).sum(),
+            status.jobs.iter().map(owed).sum(),
         ),
+        ("attended_backlog_batches", "The part of them that a coordinator works on now", status.jobs.iter().filter(|job| job.state == "running").map(owed).sum()),
         ("running_batches", "Batches that hold a lease", status.running.len() as u64),
         ("failed_batches", "Batches that wait for a retry", status.failed.len() as u64 - unsettled),
         ("unsettled_batches", "Batches that wait for `mesh resolve`", unsettled),
@@ -61,5 +64,5 @@ pub fn metrics(ledger: &Ledger, environment: &str, now: Millis) -> Result<String
     registry.register("model_failed", "1 if a batch of the model has failed", failed);
     let mut text = String::new();
     encode(&mut text, &registry).expect("a string takes any text");
-    Ok(text)
+    text
 }

@@ -206,7 +206,8 @@ fn state_location(config: &Config) -> Result<(Location, Option<PathBuf>)> {
     }
 }
 
-fn forgets_its_tables(config: &Config) -> bool {
+/// The engine is a DuckDB with no file.
+pub fn forgets_its_tables(config: &Config) -> bool {
     let Ok(Connection::DuckDb(duckdb)) = config.connection(config.gateway()) else { return false };
     duckdb.catalogs.iter().all(|catalog| {
         catalog.kind == "duckdb" && catalog.file.is_none() && catalog.location.expose().contains(":memory:")

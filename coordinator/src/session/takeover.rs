@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use md5::{Digest, Md5};
-use mesh_project::{Body, Kind, Model, Project, Template, seed};
+use mesh_project::{Body, Kind, Model, Project, Scd2, Template, seed};
 use mesh_sql::{Dialect, TableName, canonical};
 use mesh_state::{Adopted, Class, PROD, Shape, Storage, Table, TableChoice};
 use mesh_time::{Range, RangeSet};
@@ -177,6 +177,9 @@ impl Session {
                     || entry.forward_only
                     || model.parents.iter().any(|parent| previews.contains(parent)));
             previews.extend(preview.then(|| model.key()));
+            if plan.request.environment != PROD && !unchanged && !matches!(model.body, Body::Query(Template::Sql { .. }) | Body::None) {
+                return Err(refusal(format!("the code of {} cannot be compared with prod's", model.key()), "plan it again"));
+            }
             let Some(storage) = crate::plan::storage_of(model) else { continue };
             let (gateway, warehouse) = self.scripts.warehouse(model.gateway.as_deref()).await?;
             let name = if plain_names && !preview {
@@ -271,6 +274,14 @@ impl Session {
         {
             return Err(differs("the time column"));
         }
+        let keys = match &local.kind {
+            Kind::UniqueKey { unique_key, .. } | Kind::Scd2(Scd2 { unique_key, .. }) => unique_key.as_slice(),
+            _ => &[],
+        };
+        let theirs = node["kind"]["unique_key"].as_array().into_iter().flatten().filter_map(Value::as_str);
+        if letters(theirs) != letters(keys.iter().map(String::as_str)) {
+            return Err(differs("the unique key"));
+        }
         if node["stamp"].as_str() != local.stamp.as_deref() {
             return Err(differs("the stamp"));
         }
@@ -323,6 +334,11 @@ impl Entry {
         };
         TableName::new(model.name.catalog.as_deref(), &self.physical_schema, &name)
     }
+}
+
+/// SQL without its quotes, layout and case, which the two tools write differently.
+fn letters<'a>(parts: impl Iterator<Item = &'a str>) -> String {
+    parts.flat_map(str::chars).filter(|c| c.is_alphanumeric() || *c == '_').flat_map(char::to_lowercase).collect()
 }
 
 fn refusal(cause: impl std::fmt::Display, hint: &str) -> Error {

@@ -22,8 +22,11 @@ const meter = (value, max, label) => h("progress", { value, max: max || 1, "aria
 export const jobs = listing(
   () => get("jobs"),
   ({ jobs, running, failed, events }) => {
-    const batch = (batch) =>
-      h("a", { href: link({ view: "board", batch: batch.id }), "data-key": batch.id }, `${batch.id}`);
+    const batch = (batch) => {
+      const env = jobs.find((job) => job.id === batch.job)?.environment;
+      const href = link({ view: "board", batch: batch.id, ...(env && { env }) });
+      return h("a", { href, "data-key": batch.id }, `${batch.id}`);
+    };
     const failure = (one) => [
       batch(one),
       one.model,

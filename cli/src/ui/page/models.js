@@ -80,7 +80,9 @@ export function models(root) {
       h("button", { "aria-pressed": `${active}`, "data-key": label, onclick: () => go({ from }) }, label);
     fill(
       sources,
-      generation != null && [choice(`In ${at.env}`, null, !!env), choice("In the files", "files", !env)],
+      generation == null
+        ? h("span.muted", null, `In the files; ${at.env} is not deployed`)
+        : [choice(`In ${at.env}`, null, !!env), choice("In the files", "files", !env)],
     );
     if (loaded !== `${env} ${generation}`) {
       const graph = await get("graph", { env });
