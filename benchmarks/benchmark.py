@@ -7,19 +7,35 @@ import argparse
 import compared
 import scale
 import spark
+from harness import Measured
 
 ALONE = scale.WORKLOADS | {"spark": spark.backfill}
 
 
+def with_sqlmesh(name: str) -> list[tuple[str, Measured, list[str]]]:
+    """SQLMesh gives up on an Iceberg commit conflict, so such a run is thrown away."""
+    for _ in range(4):
+        try:
+            return list(compared.WORKLOADS[name]("sqlmesh"))
+        except SystemExit as failure:
+            if not any(
+                cause in str(failure) for cause in ("CONCURRENT_MODIFICATION", "ICEBERG_COMMIT_ERROR")
+            ):
+                raise
+            print("SQLMesh failed on a commit conflict, and starts again", flush=True)
+    raise SystemExit("SQLMesh never finished")
+
+
 def compare(name: str, alone: bool) -> None:
+    if name == "trino":
+        # Its JVM is slow until it has compiled these paths, which would count against whichever goes first.
+        list(compared.trino("mesh"))
     ours = list(compared.WORKLOADS[name]("mesh"))
     if alone:
         for title, measured, _ in ours:
             print(f"| {title} | {measured.seconds:.3f} s, {measured.megabytes:.0f} MB |", flush=True)
         return
-    for (title, mesh, rows), (_, other, their_rows) in zip(
-        ours, compared.WORKLOADS[name]("sqlmesh"), strict=True
-    ):
+    for (title, mesh, rows), (_, other, their_rows) in zip(ours, with_sqlmesh(name), strict=True):
         if rows != their_rows:
             raise SystemExit(f"{title}: mesh left {rows}, and SQLMesh {their_rows}")
         times = (

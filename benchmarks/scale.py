@@ -42,10 +42,10 @@ def idle_workers(own: Project, count: int, capacity: int, millis: int) -> Iterat
 def deploy(own: Project, models: int) -> None:
     """Empty models with one batch for every five minutes."""
     kind = (
-        "kind INCREMENTAL_BY_TIME_RANGE (time_column t, batch_size 1), cron '*/5 * * * *', start '2000-01-01'"
+        "kind INCREMENTAL_BY_TIME_RANGE (time_column d, batch_size 1), cron '*/5 * * * *', start '2000-01-01'"
     )
     for n in range(models):
-        own.model(f"m{n}", kind, "SELECT t FROM raw.events WHERE t BETWEEN @start_dt AND @end_dt")
+        own.model(f"m{n}", kind, "SELECT d FROM raw.events WHERE d BETWEEN @start_dt AND @end_dt")
     with idle_workers(own, 1, 8, 0):
         own.plan(*after(0))
 
@@ -92,7 +92,7 @@ def slots() -> Results:
 
 def restatement() -> Results:
     with project("mesh", "postgres", 16) as own:
-        kind = "kind INCREMENTAL_BY_TIME_RANGE (time_column t{}), cron '*/5 * * * *', start '2000-01-01'"
+        kind = "kind INCREMENTAL_BY_TIME_RANGE (time_column d{}), cron '*/5 * * * *', start '2000-01-01'"
         with idle_workers(own, 1, 16, 20):
             # Loaded in one batch, and then cut into small ones.
             for size in ("", ", batch_size 1"):
@@ -101,7 +101,7 @@ def restatement() -> Results:
                     own.model(
                         f"m{n}",
                         kind.format(size),
-                        f"SELECT t FROM {parent} WHERE t BETWEEN @start_dt AND @end_dt",
+                        f"SELECT d FROM {parent} WHERE d BETWEEN @start_dt AND @end_dt",
                     )
                 own.plan(*after(100_000))
             started = time.perf_counter()

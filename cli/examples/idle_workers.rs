@@ -60,7 +60,7 @@ impl Worker for Idle {
     }
 
     async fn describe(&self, _: Request<DescribeRequest>) -> Answer {
-        reply(Description { columns: vec![Column::new("t", "timestamp without time zone")] })
+        reply(Description { columns: vec![Column::new("d", "timestamp without time zone")] })
     }
 }
 

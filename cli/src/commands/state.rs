@@ -45,7 +45,13 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
             // A failed write must not destroy the last backup.
             let partial = output_file.with_added_extension("partial");
             // It holds samples of rows, and handles that can stop statements.
-            std::fs::File::options().write(true).create(true).truncate(true).mode(0o600).open(&partial).and_then(|mut file| file.write_all(text.as_bytes()))
+            std::fs::File::options()
+                .write(true)
+                .create(true)
+                .truncate(true)
+                .mode(0o600)
+                .open(&partial)
+                .and_then(|mut file| file.write_all(text.as_bytes()))
                 .and_then(|()| std::fs::rename(&partial, &output_file))
                 .map_err(|error| in_file(&output_file, &error))?;
             print(format!("Wrote {}.", output_file.display()));

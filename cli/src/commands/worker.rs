@@ -35,7 +35,9 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
     let engine = config.connection(config.gateway())?.address();
     if mesh_coordinator::forgets_its_tables(&config) {
         let cause = "a worker cannot serve an in-memory DuckDB: its tables would end with it, and state would not know";
-        return Err(Error::Usage(format!("{cause}\n  hint: give the connection a `database` file, or use another engine")));
+        return Err(Error::Usage(format!(
+            "{cause}\n  hint: give the connection a `database` file, or use another engine"
+        )));
     }
     let identity = context.tls_cert.clone().zip(context.tls_key.clone());
     if identity.is_none() && (context.tls || context.tls_ca.is_some()) {

@@ -56,7 +56,8 @@ pub async fn board(State(app): Shared, Query(OfEnvironment { env }): Query<OfEnv
     let (ledger, rows) = (session.ledger(), report::board(session.ledger(), &env, now));
     let shown: BTreeSet<BatchId> = rows.iter().flat_map(|row| &row.batches).map(|batch| batch.id).collect();
     let is_here = |batch: &BatchReport| {
-        shown.contains(&batch.id) || batch.job.and_then(|job| ledger.jobs.get(&job)).is_some_and(|job| job.environment == env)
+        shown.contains(&batch.id)
+            || batch.job.and_then(|job| ledger.jobs.get(&job)).is_some_and(|job| job.environment == env)
     };
     let failed: Vec<_> = open_batches(ledger).filter(BatchReport::has_failed).filter(is_here).collect();
     Ok(Json(json!({

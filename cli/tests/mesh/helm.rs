@@ -134,8 +134,12 @@ fn it_installs_into_a_real_api_server_and_its_pods_are_restricted() {
         assert!(log.contains("STATUS: deployed") && !log.contains("PodSecurity"), "{log}");
     }
     for job in ["migrate", "restatement"] {
-        let only = format!("{values} --values helm/ci/restatement-values.yaml --show-only templates/{job}.yaml");
-        let reply = post("/apis/batch/v1/namespaces/data/jobs?fieldValidation=Strict", render(&only).unwrap().remove(0));
+        let only =
+            format!("{values} --values helm/ci/restatement-values.yaml --show-only templates/{job}.yaml");
+        let reply = post(
+            "/apis/batch/v1/namespaces/data/jobs?fieldValidation=Strict",
+            render(&only).unwrap().remove(0),
+        );
         assert!(!reply.contains("PodSecurity"), "{reply}");
     }
     let deployments: Value =

@@ -97,7 +97,8 @@ impl Driver {
                     outcomes[*at] = Outcome::Failed(audit_fault(&entry, &findings));
                     passed.retain(|other| other != at);
                 }
-                let own = if *at == 0 || !findings.is_empty() { entry.clone() } else { self.pointer_to(&entry) };
+                let own =
+                    if *at == 0 || !findings.is_empty() { entry.clone() } else { self.pointer_to(&entry) };
                 journals[*at].finish.push(Entry { findings, ..own });
             }
         }
@@ -107,7 +108,9 @@ impl Driver {
             let last =
                 if steps.is_empty() { None } else { Some(self.run_shared(steps, &mut journals[0]).await?.0) };
             for at in passed {
-                journals[at].finish.extend(last.iter().map(|last| if at == 0 { last.clone() } else { self.pointer_to(last) }));
+                journals[at].finish.extend(
+                    last.iter().map(|last| if at == 0 { last.clone() } else { self.pointer_to(last) }),
+                );
                 outcomes[at] = Outcome::Done;
             }
         }

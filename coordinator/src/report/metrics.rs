@@ -15,18 +15,25 @@ type ByModel = Family<[(&'static str, String); 2], Gauge>;
 /// The OpenMetrics text for one environment at `now`.
 pub fn metrics(ledger: &Ledger, environment: &str, now: Millis) -> String {
     // Before the first plan there are no models, which is no outage.
-    let empty = || Status { environment: environment.into(), now: Time(now), jobs: Vec::new(), running: Vec::new(), failed: Vec::new(), models: Vec::new() };
+    let empty = || Status {
+        environment: environment.into(),
+        now: Time(now),
+        jobs: Vec::new(),
+        running: Vec::new(),
+        failed: Vec::new(),
+        models: Vec::new(),
+    };
     let (status, totals) = (status(ledger, environment, now, 1).unwrap_or_else(|_| empty()), ledger.totals());
     let owed = |job: &JobReport| job.batches_total - job.batches_done;
     let mut registry = Registry::with_prefix("mesh");
     let unsettled = status.failed.iter().filter(|batch| batch.state == Stage::Unsettled).count() as u64;
     for (name, help, value) in [
+        ("backlog_batches", "Batches that jobs owe", status.jobs.iter().map(owed).sum()),
         (
-            "backlog_batches",
-            "Batches that jobs owe",
-            status.jobs.iter().map(owed).sum(),
+            "attended_backlog_batches",
+            "The part of them that a coordinator works on now",
+            status.jobs.iter().filter(|job| job.state == "running").map(owed).sum(),
         ),
-        ("attended_backlog_batches", "The part of them that a coordinator works on now", status.jobs.iter().filter(|job| job.state == "running").map(owed).sum()),
         ("running_batches", "Batches that hold a lease", status.running.len() as u64),
         ("failed_batches", "Batches that wait for a retry", status.failed.len() as u64 - unsettled),
         ("unsettled_batches", "Batches that wait for `mesh resolve`", unsettled),

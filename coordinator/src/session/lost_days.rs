@@ -9,6 +9,9 @@ use super::Session;
 use super::draft::Draft;
 use crate::plan::{ChangeKind, Plan};
 
+/// Each parent that is not built yet costs a round trip, so only this many models have theirs described.
+const MOST_DESCRIBED: usize = 200;
+
 impl Session {
     /// A table that the engine cannot describe yet gives no warning, and no error.
     pub(super) async fn lost_day_warnings(&self, draft: &mut Draft, plan: &Plan) -> Vec<String> {
@@ -21,7 +24,11 @@ impl Session {
             .filter(|model| !model.day_bounded_columns().is_empty())
             .collect();
         _ = self
-            .describe_draft(draft, plan, suspects.iter().flat_map(|model| model.parents.clone()).collect())
+            .describe_draft(
+                draft,
+                plan,
+                suspects.iter().take(MOST_DESCRIBED).flat_map(|model| model.parents.clone()).collect(),
+            )
             .await;
         let (mut sources, mut warnings) = (BTreeMap::new(), Vec::new());
         for model in suspects {
@@ -30,7 +37,8 @@ impl Session {
                 table_references(model.sample_query().unwrap_or_default(), model.dialect).unwrap_or_default()
             {
                 let key = model.key_of(&table.name);
-                if draft.columns(&key).is_none() && !sources.contains_key(&key) {
+                let is_source = draft.version(&key).is_none_or(|version| version.table.is_none());
+                if is_source && !sources.contains_key(&key) {
                     let dialect = self
                         .scripts
                         .warehouse(model.gateway.as_deref())
@@ -47,7 +55,9 @@ impl Session {
                         described => sources.insert(key.clone(), described.unwrap_or_default()),
                     };
                 }
-                columns.extend_from_slice(draft.columns(&key).unwrap_or_else(|| &sources[&key]));
+                columns.extend_from_slice(
+                    draft.columns(&key).or(sources.get(&key).map(Vec::as_slice)).unwrap_or_default(),
+                );
             }
             warnings.extend(model.lost_day_warning(&columns));
         }

@@ -177,8 +177,14 @@ impl Session {
                     || entry.forward_only
                     || model.parents.iter().any(|parent| previews.contains(parent)));
             previews.extend(preview.then(|| model.key()));
-            if plan.request.environment != PROD && !unchanged && !matches!(model.body, Body::Query(Template::Sql { .. }) | Body::None) {
-                return Err(refusal(format!("the code of {} cannot be compared with prod's", model.key()), "plan it again"));
+            if plan.request.environment != PROD
+                && !unchanged
+                && !matches!(model.body, Body::Query(Template::Sql { .. }) | Body::None)
+            {
+                return Err(refusal(
+                    format!("the code of {} cannot be compared with prod's", model.key()),
+                    "plan it again",
+                ));
             }
             let Some(storage) = crate::plan::storage_of(model) else { continue };
             let (gateway, warehouse) = self.scripts.warehouse(model.gateway.as_deref()).await?;
@@ -338,7 +344,11 @@ impl Entry {
 
 /// SQL without its quotes, layout and case, which the two tools write differently.
 fn letters<'a>(parts: impl Iterator<Item = &'a str>) -> String {
-    parts.flat_map(str::chars).filter(|c| c.is_alphanumeric() || *c == '_').flat_map(char::to_lowercase).collect()
+    parts
+        .flat_map(str::chars)
+        .filter(|c| c.is_alphanumeric() || *c == '_')
+        .flat_map(char::to_lowercase)
+        .collect()
 }
 
 fn refusal(cause: impl std::fmt::Display, hint: &str) -> Error {
