@@ -65,9 +65,9 @@ pub fn attach(
         let contracted = owner.is_some_and(|at| {
             graph.nodes[at].config.get("contract").is_some_and(|contract| contract["enforced"] == true)
         });
-        let tests = declarations(entry, contracted)
-            .into_iter()
-            .map(|(test, column)| generic(&test, column, entry, &subject, workspace));
+        let tests = declarations(entry, contracted).into_iter().map(|(test, column, is_constraint)| {
+            generic(&test, column, is_constraint, entry, &subject, workspace)
+        });
         tests.map(|test| test.map(|test| Test { owner, ..test })).collect::<Result<Vec<_>>>()
     })?;
     let singular = singular.into_iter().map(|node| Test { node, owner: None, generic: None });
@@ -162,20 +162,22 @@ fn host(test: &Test, read: Vec<usize>, models: &[Model], parents: &[Vec<usize>])
     candidates.iter().copied().find(|&host| fits(host) && follows_the_rest(host))
 }
 
-/// The tests of an entry, each with its column. An enforced contract's constraints count as tests.
-fn declarations(entry: &Entry, contracted: bool) -> Vec<(Json, Option<&Json>)> {
+/// The tests of an entry, each with its column and whether it is a constraint of an enforced contract.
+fn declarations(entry: &Entry, contracted: bool) -> Vec<(Json, Option<&Json>, bool)> {
     let levels = [(&entry.values, None)]
         .into_iter()
         .chain(items(&entry.values["columns"]).map(|column| (column, Some(column))));
     let mut found = Vec::new();
     for (level, column) in levels {
         found.extend(
-            items(&level["tests"]).chain(items(&level["data_tests"])).map(|test| (test.clone(), column)),
+            items(&level["tests"])
+                .chain(items(&level["data_tests"]))
+                .map(|test| (test.clone(), column, false)),
         );
         for constraint in items(&level["constraints"]).filter(|_| contracted) {
             let columns = column.map_or(&constraint["columns"], |column| &column["name"]);
             let arguments = json!({"type": constraint["type"], "columns": items(columns).collect::<Vec<_>>(), "expression": constraint["expression"]});
-            found.push((json!({"constraint": {"arguments": arguments}}), None));
+            found.push((json!({"constraint": {"arguments": arguments}}), None, true));
         }
     }
     found
@@ -185,6 +187,7 @@ fn declarations(entry: &Entry, contracted: bool) -> Vec<(Json, Option<&Json>)> {
 fn generic(
     declared: &Json,
     column: Option<&Json>,
+    is_constraint: bool,
     entry: &Entry,
     subject: &Wanted,
     workspace: &Workspace,
@@ -247,6 +250,7 @@ fn generic(
     let fqn = [&entry.fqn[..], &[name.replace(|c: char| !c.is_alphanumeric(), "_")]].concat();
     let mut node = Node::new(Resource::Test, entry.package, fqn, Code::new(code, &entry.path, line));
     node.text = format!("{test} on {}: {}", subject.key(), Json::from(arguments));
+    node.is_constraint = is_constraint;
     node.parse(workspace)?;
     Ok(Test { node, owner: None, generic: Some(test) })
 }

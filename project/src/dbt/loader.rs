@@ -202,11 +202,11 @@ impl<'a> Workspace<'a> {
         let described = nodes.iter().enumerate().filter(|(_, node)| node.resource != Resource::Test);
         let mut positions: HashMap<String, Vec<usize>> = HashMap::new();
         described.for_each(|(at, node)| positions.entry(node.name().to_owned()).or_default().push(at));
-        let (mut sources, mut unit_tests) = (Vec::new(), 0);
+        let (mut sources, mut unit_tests) = (Vec::new(), Vec::new());
         for entry in entries {
             let named = positions.get(&entry.name).map_or(&[][..], Vec::as_slice);
             match entry.list {
-                "unit_tests" => unit_tests += 1,
+                "unit_tests" => unit_tests.push((entry.path, entry.line)),
                 "sources" => {
                     let own = &self.packages[entry.package].settings["sources"];
                     let root = if entry.package == 0 {
@@ -254,9 +254,10 @@ impl<'a> Workspace<'a> {
                 }
             }
         }
-        if unit_tests > 0 {
+        if let Some((path, line)) = unit_tests.first() {
             warnings.push(format!(
-                "dbt's unit tests are not run ({unit_tests} are defined); they affect no table"
+                "{path}:{line}: dbt's unit tests are not run ({} in all); they affect no table",
+                unit_tests.len()
             ));
         }
         Ok((nodes, sources))

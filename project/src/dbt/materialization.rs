@@ -11,7 +11,7 @@ use super::node::{Node, Resource};
 use super::seed;
 use super::settings::{Layered, items, members};
 use super::template::{Role, Template};
-use crate::{Body, Error, Kind, Model, OnChange, Result, Scd2, Scd2By, yaml};
+use crate::{Body, Error, Kind, Model, OnChange, Result, Scd2, Scd2By, syntax, yaml};
 
 /// Settings of dbt and its adapters that would change what is stored, or where.
 const UNSUPPORTED: [&str; 8] = [
@@ -83,11 +83,14 @@ pub fn model(node: &Node, workspace: &Workspace, graph: &Graph) -> Result<Model>
     }
     model.body = Body::Query(crate::Template::Dbt(query));
     exclude_from_merge(&mut model, config)?;
+    if node.resource == Resource::Model {
+        check_contract(&mut model)?;
+    }
     Ok(model)
 }
 
 fn kind(config: &Layered, dialect: Dialect) -> Result<Kind> {
-    let unique_key = config.list("unique_key");
+    let unique_key = unique_key(config, dialect)?;
     let default =
         if matches!(dialect, Dialect::DuckDb | Dialect::Postgres) { "delete+insert" } else { "append" };
     let strategy = config
@@ -100,6 +103,13 @@ fn kind(config: &Layered, dialect: Dialect) -> Result<Kind> {
         ("materialized_view", _) => Kind::View { materialized: true },
         ("table", _) => Kind::Full,
         ("ephemeral", _) => Kind::Embedded,
+        ("incremental", _) if config.flag("full_refresh")? == Some(true) => {
+            if strategy == "microbatch" {
+                return Err(Error::new("`full_refresh` cannot be true on a microbatch model")
+                    .hint("restate the model to load it again, or make it a table"));
+            }
+            Kind::Full
+        }
         ("incremental", "append") => Kind::Unmanaged { insert_overwrite: false },
         ("incremental", "merge" | "delete+insert") if unique_key.is_empty() => {
             Kind::Unmanaged { insert_overwrite: false }
@@ -141,6 +151,42 @@ fn kind(config: &Layered, dialect: Dialect) -> Result<Kind> {
     })
 }
 
+/// dbt pastes a key into SQL, so one string may list several.
+fn unique_key(config: &Layered, dialect: Dialect) -> Result<Vec<String>> {
+    let mut key = Vec::new();
+    for written in config.list("unique_key") {
+        let parts: Vec<_> =
+            syntax::split(&syntax::tokens(&written, dialect)?, ",").into_iter().map(syntax::join).collect();
+        key.extend(if parts.len() > 1 { parts } else { vec![written] });
+    }
+    Ok(key)
+}
+
+/// The names of the query's columns, where its text tells all of them.
+fn output_names(model: &mut Model) -> Result<Option<Vec<String>>> {
+    model.analyze()?;
+    Ok(model.sample_query().and_then(|sql| mesh_sql::analyze(sql, model.dialect).ok()?.names()))
+}
+
+fn check_contract(model: &mut Model) -> Result<()> {
+    let Some(columns) = model.columns.as_ref().filter(|_| !model.outgrows_its_sample()) else {
+        return Ok(());
+    };
+    let promised: Vec<_> = columns.iter().map(|column| column.name.clone()).collect();
+    let Some(given) = output_names(model)? else { return Ok(()) };
+    for (names, others, fault) in [
+        (&given, &promised, "is in the query, and not in the enforced contract"),
+        (&promised, &given, "is in the enforced contract, and not in the query"),
+    ] {
+        if let Some(name) =
+            names.iter().find(|name| !others.iter().any(|other| other.eq_ignore_ascii_case(name)))
+        {
+            return Err(Error::new(format!("the column `{name}` {fault}")));
+        }
+    }
+    Ok(())
+}
+
 fn update(columns: &[String]) -> String {
     let assignments: Vec<_> =
         columns.iter().map(|column| format!("target.{column} = source.{column}")).collect();
@@ -150,12 +196,15 @@ fn update(columns: &[String]) -> String {
 /// `merge_exclude_columns` says what to leave, so the rest must be known.
 fn exclude_from_merge(model: &mut Model, config: &Layered) -> Result<()> {
     let (excluded, dialect) = (config.list("merge_exclude_columns"), model.dialect);
-    if excluded.is_empty() || config.text("incremental_strategy").as_deref() != Some("merge") {
+    let merges =
+        model.kind.is_incremental() && config.text("incremental_strategy").as_deref() == Some("merge");
+    if excluded.is_empty() || !merges {
         return Ok(());
     }
-    model.analyze()?;
-    let names = model.sample_query().and_then(|sql| mesh_sql::analyze(sql, dialect).ok()?.names());
-    let mut names = names.ok_or_else(|| {
+    if !config.list("merge_update_columns").is_empty() {
+        return Err(Error::new("`merge_update_columns` and `merge_exclude_columns` cannot both be set"));
+    }
+    let mut names = output_names(model)?.ok_or_else(|| {
         Error::new("`merge_exclude_columns` needs a query that names all of its columns")
             .hint("list them, or use merge_update_columns")
     })?;
@@ -214,7 +263,7 @@ fn history(config: &Layered, dialect: Dialect) -> Result<Scd2> {
         }
     };
     Ok(Scd2 {
-        unique_key: config.list("unique_key"),
+        unique_key: unique_key(config, dialect)?,
         valid_from: snapshot_column(config, "dbt_valid_from"),
         valid_to: snapshot_column(config, "dbt_valid_to"),
         time_data_type: if dialect == Dialect::Trino { "TIMESTAMP(6)" } else { "TIMESTAMP" }.to_owned(),
@@ -330,11 +379,12 @@ fn schedule(model: &mut Model, config: &Layered) -> Result<()> {
     if !model.kind.is_incremental() {
         return Ok(());
     }
-    // As with dbt, an edit keeps the table, and a restatement is the full refresh.
+    // As with dbt, an edit keeps the table, and so does a refresh of a parent.
     let is_snapshot = matches!(model.kind, Kind::Scd2(_));
     model.forward_only = config.flag("forward_only")?.unwrap_or(true);
-    model.disable_restatement =
-        is_snapshot || (config.flag("full_refresh")? == Some(false) && model.kind.time_column().is_none());
+    let is_restatable =
+        config.flag("disable_restatement")? == Some(false) && config.flag("full_refresh")?.is_none();
+    model.disable_restatement = is_snapshot || (model.kind.time_column().is_none() && !is_restatable);
     let default = if is_snapshot { "append_new_columns" } else { "ignore" };
     (model.on_additive_change, model.on_destructive_change) =
         match config.text("on_schema_change").as_deref().unwrap_or(default) {

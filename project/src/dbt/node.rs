@@ -42,6 +42,8 @@ pub struct Node {
     pub config: Layered,
     pub wanted: Vec<Wanted>,
     pub relation: Relation,
+    /// A test that stands for a contract's constraint, which no setting may weaken.
+    pub is_constraint: bool,
 }
 
 impl Node {
@@ -57,6 +59,7 @@ impl Node {
             config: Layered::default(),
             wanted: Vec::new(),
             relation: Relation::default(),
+            is_constraint: false,
         }
     }
 
@@ -148,6 +151,7 @@ impl Node {
             Resource::Model => &["models"],
             Resource::Seed => &["seeds"],
             Resource::Snapshot => &["snapshots"],
+            Resource::Test if self.is_constraint => &[],
             Resource::Test => &["tests", "data_tests"],
         };
         let mut config = Layered::default();

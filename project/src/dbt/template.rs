@@ -90,6 +90,9 @@ impl Template {
             return Ok(Template::Fixed { dialect, sql: samples.swap_remove(0), incremental });
         }
         let scope = narrowed(code, scope, seen);
+        if asks_engine {
+            refuse_unsupported(code, &scope)?;
+        }
         let fingerprint = if varies {
             let macros: Vec<_> =
                 scope.macros.iter().map(|found| (&found.package, &found.name, &found.code.text)).collect();
@@ -208,6 +211,19 @@ fn text(rendered: serde_json::Value, role: Role, dialect: Dialect) -> String {
         sql.truncate(last.filter(|token| token.is(";")).map_or(sql.len(), |token| token.start));
     }
     sql.trim().to_owned()
+}
+
+/// Code after a query is not run at load, so it is read instead. Installed packages are left out:
+/// they are full of branches for other adapters.
+fn refuse_unsupported(code: &Code, scope: &Scope) -> Result<()> {
+    let own = scope.macros.iter().filter(|found| found.package == scope.site.packages[0]);
+    for code in [code].into_iter().chain(own.map(|found| &found.code)) {
+        if let Some((name, line)) = scan::unsupported(&code.text) {
+            let error = Error::new(format!("dbt's `{name}` is not supported"));
+            return Err(error.in_file(&code.path).at_line(code.line + line - 1));
+        }
+    }
+    Ok(())
 }
 
 /// The part of `scope` that `code` could use, whichever branches it takes.

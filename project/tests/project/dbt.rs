@@ -219,6 +219,68 @@ fn what_is_not_supported_is_an_error_with_its_file_and_line() {
 }
 
 #[test]
+fn incremental_settings_neither_double_nor_erase_rows() {
+    let model = |settings: &str| {
+        let sql = format!("{{{{ config(materialized='incremental', {settings}) }}}} select 1 as id, 2 as n");
+        project(&[("models/m.sql", &sql)]).get("shop.m").unwrap().clone()
+    };
+    assert_eq!(model("full_refresh=true").kind, Kind::Full);
+    assert_eq!(
+        model("unique_key='id, coalesce(n, 0)'").kind,
+        model("unique_key=['id', 'coalesce(n, 0)']").kind
+    );
+    let settings =
+        ["", "unique_key='id'", "disable_restatement=false, full_refresh=false", "disable_restatement=false"];
+    assert_eq!(settings.map(|settings| model(settings).disable_restatement), [true, true, true, false]);
+}
+
+const CONTRACT: (&str, &str) = (
+    "models/m.yml",
+    "models: [{name: m, config: {contract: {enforced: true}}, columns: [{name: a, data_type: int, constraints: [{type: not_null}]}]}]",
+);
+
+#[test]
+fn a_contract_checks_names_and_ignores_the_settings_of_tests() {
+    assert_eq!(
+        refusal(&with(&[CONTRACT, ("models/m.sql", "select 1 as a,\n2 as extra")])),
+        "models/m.sql:2: the column `extra` is in the query, and not in the enforced contract"
+    );
+    let audits = |settings: &str| {
+        let root = format!("{PROJECT}data_tests: {{{settings}}}");
+        let project = project(&[CONTRACT, ("models/m.sql", "select 1 as A"), ("dbt_project.yml", &root)]);
+        project.get("shop.m").unwrap().audits.clone()
+    };
+    let plain = audits("");
+    assert!(plain[0].blocking);
+    for settings in ["+severity: warn", "+enabled: false", "+where: a > 0", "+error_if: '>9'"] {
+        assert_eq!(audits(settings), plain, "{settings}");
+    }
+}
+
+#[test]
+fn what_would_be_ignored_or_fail_late_is_reported_at_load() {
+    let asks = "{% if execute %}{% set r = run_query('select adapter.x(1)') %}\n";
+    let merge = "{{ config(materialized='incremental', incremental_strategy='merge', unique_key='id',";
+    let microbatch = "{{ config(materialized='incremental', incremental_strategy='microbatch',";
+    let macros = ("macros/m.sql", "{% macro nodes() %}\n\n{{ graph.nodes }}{% endmacro %}");
+    for (start, rest, expected) in [
+        (
+            asks,
+            "{% do adapter.drop_relation(this) %}{% endif %}",
+            "models/m.sql:2: dbt's `adapter.drop_relation`",
+        ),
+        (asks, "{{ nodes() }}{% endif %}", "macros/m.sql:3: dbt's `graph`"),
+        (merge, "merge_update_columns=['n'], merge_exclude_columns=['id']) }}", "cannot both be set"),
+        (microbatch, "full_refresh=true) }}", "cannot be true on a microbatch"),
+    ] {
+        let error = refusal(&with(&[macros, ("models/m.sql", &format!("{start}{rest} select 1 as id"))]));
+        assert!(error.contains(expected), "{error}");
+    }
+    let warnings = project(&[("models/u.yml", "unit_tests:\n  - {name: u, model: base}")]).warnings;
+    assert!(warnings[0].starts_with("models/u.yml:2: dbt's unit tests"), "{warnings:?}");
+}
+
+#[test]
 fn a_profile_needs_its_password_only_to_connect() {
     let profile = "shop: {target: live, outputs: {live: {type: postgres, host: db, user: u, dbname: d, schema: s, threads: 7,
         port: \"{{ env_var('PORT') | as_number }}\", password: \"{{ env_var('DBT_ENV_SECRET_PASSWORD') }}\"}}}";

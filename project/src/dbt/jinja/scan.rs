@@ -178,6 +178,25 @@ pub fn has_jinja(text: &str) -> bool {
     ["{{", "{%", "{#"].iter().any(|opener| text.contains(opener))
 }
 
+/// The first use of `graph`, or of a method that `adapter` lacks, with its line.
+pub fn unsupported(text: &str) -> Option<(&str, u32)> {
+    const METHODS: [&str; 6] =
+        ["type", "quote", "dispatch", "get_columns_in_relation", "get_relation", "load_relation"];
+    // Strings and attributes are matched only to be passed over.
+    static USE: LazyLock<Regex> = LazyLock::new(|| {
+        let passed = r#"'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|\.\w+"#;
+        let used = r"(adapter\.(\w+))\s*\(|(graph)\.(?:nodes|sources|exposures|metrics|groups)";
+        Regex::new(&format!(r"{passed}|(?-u:\b)(?:{used})")).expect("valid")
+    });
+    tags(text).into_iter().find_map(|tag| {
+        let name = USE
+            .captures_iter(&text[tag.inside.clone()])
+            .filter(|found| found.get(2).is_none_or(|method| !METHODS.contains(&method.as_str())))
+            .find_map(|found| found.get(1).or(found.get(3)))?;
+        Some((name.as_str(), line_at(text, tag.inside.start + name.start())))
+    })
+}
+
 /// All that some Jinja could name, found without running it.
 #[derive(Clone, Debug, Default)]
 pub struct Mentions {
