@@ -7,7 +7,7 @@ use arrow::datatypes::{DataType, Field};
 use arrow::error::ArrowError;
 use futures::{StreamExt, TryStreamExt};
 use mesh_proto::rows::to_text;
-use mesh_proto::{CallError, Failure, Upload};
+use mesh_proto::{Batches, CallError, Failure, Upload};
 use mesh_python::{Host, Killer};
 use serde_json::{Value, json};
 use tokio::runtime::Handle;
@@ -34,7 +34,16 @@ pub(crate) fn rows(call: &str, gateway: Arc<Gateway>) -> Upload {
         let (sender, receiver) = mpsc::channel(1);
         let runtime = Handle::current();
         tokio::task::spawn_blocking(move || {
+            let mut open = futures::stream::empty().boxed();
             let mut answer = |question: &str, about: Value| match (question, about) {
+                ("stream" | "more", sql) => runtime
+                    .block_on(async {
+                        if let Some(sql) = sql.as_str() {
+                            open = gateway.clone().fetch(sql).await?;
+                        }
+                        next_part(&mut open).await
+                    })
+                    .map_err(|error| error.to_string()),
                 ("rows", columns) => sender
                     .blocking_send(batch(columns))
                     .map(|()| Value::Null)
@@ -72,15 +81,21 @@ async fn fetch(gateway: &Arc<Gateway>, sql: &str) -> Result<Value, CallError> {
     let mut batches = gateway.clone().fetch(sql).await?;
     let (mut columns, mut rows) = (Vec::new(), Vec::new());
     while let Some(batch) = batches.try_next().await? {
-        columns = batch
-            .schema()
-            .fields()
-            .iter()
-            .map(|field| json!({"name": field.name(), "data_type": sql_type(field)}))
-            .collect();
+        columns = columns_of(&batch);
         rows.extend(to_text(&batch).map_err(Failure::from)?.into_iter().map(Value::from));
     }
     Ok(Value::from_iter([("columns", columns), ("rows", rows)]))
+}
+
+/// One batch of a query that the model gave in place of rows.
+async fn next_part(batches: &mut Batches) -> Result<Value, CallError> {
+    let Some(batch) = batches.try_next().await? else { return Ok(json!({"columns": [], "rows": []})) };
+    Ok(json!({"columns": columns_of(&batch), "rows": to_text(&batch).map_err(Failure::from)?, "more": true}))
+}
+
+fn columns_of(batch: &RecordBatch) -> Vec<Value> {
+    let fields = batch.schema_ref().fields().iter();
+    fields.map(|field| json!({"name": field.name(), "data_type": sql_type(field)})).collect()
 }
 
 /// Close enough for Python to tell how to read the text.
@@ -88,7 +103,14 @@ fn sql_type(field: &Field) -> &str {
     match field.data_type() {
         _ if let Some(named) = field.metadata().get("sql_type") => named,
         data_type if data_type.is_integer() => "bigint",
-        data_type if data_type.is_numeric() => "double",
+        // It is what DuckDB's sums of integers arrive as.
+        DataType::Decimal128(38, 0) => "hugeint",
+        data_type if data_type.is_floating() => "double",
+        data_type if data_type.is_numeric() => "decimal",
+        data_type if data_type.is_nested() => "nested",
+        DataType::Binary | DataType::LargeBinary | DataType::BinaryView | DataType::FixedSizeBinary(_) => {
+            "blob"
+        }
         DataType::Boolean => "boolean",
         DataType::Date32 | DataType::Date64 => "date",
         DataType::Timestamp(_, None) => "timestamp",

@@ -300,9 +300,69 @@ fn what_is_missing_is_named() {
 fn a_model_can_give_arrow_tables_and_sql() {
     let project = Project::new(Engine::DuckDb);
     let body = r#"    import pyarrow
-    yield pyarrow.table({"day": [start.date()], "tags": [["a", "b c"]], "blob": [b"\x00'"]})
+    yield pyarrow.table({"day": [start.date()], "tags": [["a", "b\t\\n\"c"]], "blob": [b"\x00'"]})
     yield f"SELECT DATE '{start:%Y-%m-%d}' AS day, NULL AS tags, NULL AS blob""#;
     python_model(&project, "mixed", r#""tags": "text[]", "blob": "blob""#, body);
     project.plan("2025-03-02");
-    assert_eq!(project.sql("SELECT tags[2], HEX(blob) FROM shop.mixed ORDER BY 1"), ["b c,0027", ","]);
+    assert_eq!(
+        project.sql("SELECT HEX(tags[2]), HEX(blob) FROM shop.mixed ORDER BY 1"),
+        ["62095C6E2263,0027", ","]
+    );
+}
+
+fn values_keep_every_digit_and_byte(engine: Engine, blob: &str) {
+    let project = Project::new(engine);
+    let body = r#"    exact = "CAST('12345678901234567.89' AS DECIMAL(38, 2))"
+    rest = "TIMESTAMP '9999-12-31 00:00:00' AS far, CAST('abc' AS BLOB) AS b"
+    assert str(context.engine_adapter.fetchone(f"SELECT {exact}")[0]) == "12345678901234567.89"
+    yield f"SELECT DATE '2025-03-01' AS day, {exact} AS d, {rest}, 'sql' AS note FROM generate_series(1, 20000)"
+    zoned = pd.Timestamp("2025-03-01 00:00+09:00")
+    frame = context.fetchdf(f"SELECT 1.5 AS d, {rest}, CAST(NULL AS TIMESTAMPTZ) AS z, CAST(NULL AS DATE) AS e")
+    assert frame.z.isna().all() and frame.e.isna().all()
+    yield frame.assign(day=zoned, note=zoned)
+    try:
+        context.fetchdf("SELECT ARRAY[1] AS listed")
+    except Exception as error:
+        assert "`listed` is an array" in str(error)
+    else:
+        raise AssertionError("an array was fetched as text")"#;
+    let columns = format!(r#""d": "decimal(38, 2)", "far": "timestamp", "b": "{blob}", "note": "text""#);
+    python_model(&project, "exact", &columns, &body.replace("BLOB", blob));
+    project.plan("2025-03-02");
+    assert_eq!(
+        project.sql("SELECT note, CAST(d AS TEXT) AS d, far, COUNT(*) FROM $S.exact WHERE b = 'abc' GROUP BY 1, 2, 3 ORDER BY 1"),
+        ["2025-03-01 00:00:00+09:00,1.50,9999-12-31 00:00:00,1", "sql,12345678901234567.89,9999-12-31 00:00:00,20000"]
+    );
+}
+
+#[test]
+fn values_keep_every_digit_and_byte_on_duckdb() {
+    values_keep_every_digit_and_byte(Engine::DuckDb, "blob");
+}
+
+#[test]
+fn values_keep_every_digit_and_byte_on_postgres() {
+    values_keep_every_digit_and_byte(Engine::Postgres, "bytea");
+}
+
+#[test]
+fn a_model_is_rebuilt_when_code_that_runs_on_import_changes() {
+    let project = Project::new(Engine::DuckDb);
+    project.write("lib/registry.py", "ALL = {}\ndef register(f):\n    ALL[f.__name__] = f\n");
+    project.write(
+        "lib/plugin.py",
+        "from lib.registry import ALL, register\n_ = ALL.update(x=10)\n@register\ndef f(): return 1\n",
+    );
+    let body = r#"    from lib.registry import ALL
+    return f"SELECT DATE '2025-03-01' AS day, CAST('1234567890123456789{ALL['f']()}' AS HUGEINT) + {ALL['x']} AS n""#;
+    python_model(&project, "m", r#""n": "hugeint""#, body);
+    project.edit("models/m.py", "import os, time", "import lib.plugin");
+    project.plan("2025-03-02");
+    for (old, new, expected) in
+        [("return 1", "return 2", "12345678901234567902"), ("x=10", "x=20", "12345678901234567912")]
+    {
+        project.edit("lib/plugin.py", old, new);
+        project.plan("2025-03-02");
+        assert_eq!(project.sql("SELECT CAST(n AS TEXT) FROM shop.m"), [expected]);
+    }
 }

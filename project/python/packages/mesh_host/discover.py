@@ -53,6 +53,10 @@ def load(request: dict[str, Any]) -> Any:
             raise Unusable(f"`{entry.key}` is defined in both {both}", "rename one of them")
         module, line = sources.get(entry.module), _first_line(entry.code)
         reach = Reach(sources, module, line) if module else None
+        if entry.key.startswith("model:") and reach:
+            # Parents come first: what merely runs on import may name another model's.
+            models.append(_model(entry, reach, line, request["dialect"]))
+            reach.add_import_effects(entry.module)
         entries[entry.key] = {
             "module": entry.module,
             "digest": reach.digest() if reach else "",
@@ -60,8 +64,6 @@ def load(request: dict[str, Any]) -> Any:
             "variables": _variables(entry, reach) if reach else None,
             "metadata_only": entry.metadata_only,
         }
-        if entry.key.startswith("model:") and reach:
-            models.append(_model(entry, reach, line, request["dialect"]))
     modules = {
         name: {"path": str(module.path.relative_to(root)), "source": module.source}
         for name, module in sources.read.items()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import datetime
 import decimal
 import json
@@ -15,31 +16,52 @@ from mesh_host import channel
 CHUNK_ROWS = 8192
 
 INTEGER = re.compile(r"u?(tiny|small|big|huge)?int(eger|\d*)$|long$")
-FRACTION = re.compile(r"(double|float|real|decimal|numeric)[^\[]*$")
+# The first that matches a type's name is its family. Any other type is text.
+FAMILIES = {
+    "nested": r"nested|array|map|row|struct|.*\]$",
+    "integer": INTEGER.pattern,
+    "decimal": "decimal|numeric",
+    "float": "double|float|real",
+    "boolean": "bool(ean)?$",
+    "date": "date$",
+    "zoned": "timestamp(tz|.*with time zone)$",
+    "timestamp": "timestamp",
+    "hex": "(blob|binary|bytea)$",
+    "base64": "varbinary$",
+}
 
 
-def _reader(data_type: str) -> Callable[[Any], Any]:
+def _family(data_type: str) -> str:
+    return next((name for name, pattern in FAMILIES.items() if re.match(pattern, data_type.lower())), "text")
+
+
+def _reader(name: str, family: str) -> Callable[[Any], Any]:
     from sqlmesh.utils.date import to_date, to_datetime
 
-    if INTEGER.match(data_type):
-        return int
-    if FRACTION.match(data_type):
-        return float
-    if data_type in ("bool", "boolean"):
-        return lambda value: str(value).lower() in ("true", "t")
-    if data_type == "date":
-        return to_date
-    if data_type.startswith("timestamp") and not data_type.endswith("]"):
-        zoned = data_type.endswith(("with time zone", "stamptz"))
-        return to_datetime if zoned else lambda value: to_datetime(value).replace(tzinfo=None)
-    return lambda value: value
+    if family == "nested":
+        raise channel.Unusable(
+            f"the column `{name}` is an array, a map or a struct, which Python cannot fetch",
+            "leave it out, unnest it, or select it as JSON text",
+        )
+    readers: dict[str, Callable[[Any], Any]] = {
+        "integer": int,
+        "decimal": lambda value: decimal.Decimal(str(value)),
+        "float": float,
+        "boolean": lambda value: str(value).lower() in ("true", "t"),
+        "date": to_date,
+        "zoned": to_datetime,
+        "timestamp": lambda value: to_datetime(value).replace(tzinfo=None),
+        "hex": lambda value: bytes.fromhex(value.removeprefix("\\x")),
+        "base64": base64.b64decode,
+    }
+    return readers.get(family, lambda value: value)
 
 
 def fetch(sql: str) -> tuple[list[tuple[str, str]], list[tuple[Any, ...]]]:
-    """The names and lower-case types of a query's columns, and its rows."""
+    """The names and families of a query's columns, and its rows."""
     result = channel.ask("query", sql)
-    columns = [(column["name"], column["data_type"].lower()) for column in result["columns"]]
-    readers = [_reader(data_type) for _, data_type in columns]
+    columns = [(column["name"], _family(column["data_type"])) for column in result["columns"]]
+    readers = [_reader(name, family) for name, family in columns]
     rows = [
         tuple(None if cell is None else read(cell) for read, cell in zip(readers, row))
         for row in result["rows"]
@@ -48,21 +70,29 @@ def fetch(sql: str) -> tuple[list[tuple[str, str]], list[tuple[Any, ...]]]:
 
 
 def fetch_frame(sql: str) -> Any:
+    import numpy
     import pandas
 
+    def series(values: list[Any], family: str) -> Any:
+        if family in ("date", "timestamp", "zoned"):
+            naive = [v and v.replace(tzinfo=None) for v in values] if family == "zoned" else values
+            # Nanoseconds, the default of pandas, end in the year 2262.
+            times = pandas.Series(numpy.array(naive, dtype="datetime64[us]"))
+            return times.dt.tz_localize("UTC") if family == "zoned" else times
+        if family in ("decimal", "float"):
+            return pandas.Series([None if v is None else float(v) for v in values], dtype="float64")
+        return pandas.Series(values, dtype=None if values else "int64" if family == "integer" else object)
+
     columns, rows = fetch(sql)
-    frame = pandas.DataFrame.from_records(rows, columns=[name for name, _ in columns])
-    for name, data_type in columns:
-        if data_type == "date" or data_type.startswith("timestamp"):
-            frame[name] = pandas.to_datetime(frame[name], errors="coerce")
-        elif not rows and (INTEGER.match(data_type) or FRACTION.match(data_type)):
-            frame[name] = frame[name].astype("int64" if INTEGER.match(data_type) else "float64")
-    return frame
+    frame = pandas.DataFrame(
+        {at: series([row[at] for row in rows], family) for at, (_, family) in enumerate(columns)}
+    )
+    return frame.set_axis([name for name, _ in columns], axis="columns")
 
 
 def send(result: Any, columns: list[dict[str, str]], engine: str) -> None:
     """Sends a model's rows, and waits until each chunk has been taken."""
-    for chunk in _chunks(result, engine):
+    for chunk in _chunks(result, columns, engine):
         given = {str(name).lower(): values for name, values in chunk.items()}
         missing = [column["name"] for column in columns if column["name"].lower() not in given]
         if missing:
@@ -72,13 +102,33 @@ def send(result: Any, columns: list[dict[str, str]], engine: str) -> None:
         channel.ask("rows", texts)
 
 
-def _chunks(result: Any, engine: str) -> Iterator[dict[Any, list[Any]]]:
+def _selected(sql: str, columns: list[dict[str, str]], engine: str) -> Iterator[dict[Any, list[Any]]]:
+    """A query's rows, a part at a time. The engine's text is kept wherever its column can read it."""
+    targets = {column["name"].lower(): _family(column["data_type"]) for column in columns}
+    verbatim = {"integer", "decimal", "float", "date", "timestamp"}
+    if engine in ("postgres", "trino"):
+        verbatim.add("nested")
+    part = channel.ask("stream", sql)
+    while True:
+        chunk = {}
+        for column, cells in zip(part["columns"], zip(*part["rows"])):
+            name, family = column["name"].lower(), _family(column["data_type"])
+            if name in targets:
+                read = str if family == targets[name] and family in verbatim else _reader(name, family)
+                cells = tuple(None if cell is None else read(cell) for cell in cells)
+            chunk[name] = list(cells)
+        if chunk:
+            yield chunk
+        if not part.get("more"):
+            return
+        part = channel.ask("more", None)
+
+
+def _chunks(result: Any, columns: list[dict[str, str]], engine: str) -> Iterator[dict[Any, list[Any]]]:
     library = type(result).__module__.split(".")[0]
     if isinstance(result, str) or library == "sqlglot":
-        columns, rows = fetch(result if isinstance(result, str) else result.sql(dialect=engine))
-        for start in range(0, len(rows), CHUNK_ROWS):
-            part = zip(*rows[start : start + CHUNK_ROWS])
-            yield {name: list(values) for (name, _), values in zip(columns, part)}
+        sql = result if isinstance(result, str) else result.sql(dialect=engine)
+        yield from _selected(sql, columns, engine)
     elif hasattr(result, "iloc") and hasattr(result, "columns"):
         for start in range(0, len(result), CHUNK_ROWS):
             yield {n: _values(s) for n, s in result.iloc[start : start + CHUNK_ROWS].items()}
@@ -116,12 +166,13 @@ def _text(value: Any, data_type: str, is_integer: bool, engine: str) -> str:
             return str(int(value))
         return repr(float(value)).replace("inf", "Infinity").replace("nan", "NaN")
     if isinstance(value, datetime.datetime):
-        utc = value.astimezone(datetime.timezone.utc).replace(tzinfo=None) if value.tzinfo else value
-        return utc.date().isoformat() if data_type == "date" else utc.isoformat(" ")
+        if value.tzinfo and data_type.startswith(("time", "datetime")):
+            value = value.astimezone(datetime.timezone.utc).replace(tzinfo=None)
+        return str(value.date().isoformat() if data_type == "date" else value.isoformat(" "))
     if isinstance(value, datetime.timedelta):
         return f"{value.total_seconds():f} seconds"
     if isinstance(value, decimal.Decimal):
-        return f"{value:f}"
+        return str(int(value)) if is_integer and value == value.to_integral_value() else f"{value:f}"
     if isinstance(value, bytes):
         if engine == "duckdb":
             return "".join(f"\\x{byte:02x}" for byte in value)
@@ -131,8 +182,16 @@ def _text(value: Any, data_type: str, is_integer: bool, engine: str) -> str:
     if isinstance(value, (list, tuple)) and engine == "postgres" and data_type.endswith("]"):
         return _postgres_array(value)
     if isinstance(value, (list, tuple, dict)):
-        return json.dumps(value, ensure_ascii=False, default=_nested)
+        text = json.dumps(value, ensure_ascii=False, default=_nested)
+        if engine == "duckdb" and _family(data_type) == "nested" and "json" not in data_type:
+            return re.sub(r"\\(u....|.)", _duckdb_escape, text)
+        return text
     return str(value)
+
+
+def _duckdb_escape(escape: re.Match[str]) -> str:
+    """Within a list, DuckDB takes what follows a backslash as it is."""
+    return escape[0] if escape[1] in '"\\' else str(json.loads(f'"{escape[0]}"'))
 
 
 def _nested(value: Any) -> Any:

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+OWN_DECORATORS = {"model", "macro", "signal"}
 # They differ between versions of Python, or say nothing about behaviour.
 UNHASHED_FIELDS = {"ctx", "kind", "type_comment"}
 
@@ -85,6 +86,13 @@ class Reach:
         self.names: set[tuple[str, str | None]] = set()
         self.statement(module, next(s for s in module.tree.body if (s.end_lineno or 0) >= line))
 
+    def add_import_effects(self, name: str) -> None:
+        """Adds whatever importing a module runs, since it may fill a registry that is read later."""
+        for module in filter(None, map(self.sources.get, self.sources.needed_by(name))):
+            for statement in module.tree.body:
+                if statement in module.loose or _calls_on_import(statement):
+                    self.statement(module, statement)
+
     def statement(self, module: Module, statement: ast.stmt) -> None:
         if statement in self.statements:
             return
@@ -140,6 +148,13 @@ def _bound_names(statement: ast.stmt) -> list[str]:
     if isinstance(statement, ast.Assign) and all(isinstance(t, ast.Name) for t in statement.targets):
         return [target.id for target in statement.targets if isinstance(target, ast.Name)]
     return []
+
+
+def _calls_on_import(statement: ast.stmt) -> bool:
+    if isinstance(statement, DEFINITIONS):
+        callees = (d.func if isinstance(d, ast.Call) else d for d in statement.decorator_list)
+        return any(ast.unparse(c).removeprefix("sqlmesh.") not in OWN_DECORATORS for c in callees)
+    return any(isinstance(node, ast.Call) for node in ast.walk(statement))
 
 
 def _is_docstring(node: object) -> bool:
