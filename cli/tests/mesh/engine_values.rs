@@ -82,6 +82,19 @@ fn time_columns_keep_every_row_in_any_zone_and_format(engine: Engine) {
     assert_eq!(project.sql(&format!("SELECT {}", counts.join(", "))), ["48,4,2,24"]);
 }
 
+on_engines!(a_null_key_has_one_open_version);
+fn a_null_key_has_one_open_version(engine: Engine) {
+    let project = Project::new(engine);
+    project.model(
+        "tiers",
+        "kind SCD_TYPE_2_BY_COLUMN (unique_key id, columns [tier]), start '2025-03-01', columns (id bigint, tier int)",
+        "SELECT id, tier FROM (VALUES (1, 1), (NULL, 2)) AS t(id, tier)",
+    );
+    project.plan("2025-03-02");
+    project.run("2025-03-03");
+    assert_eq!(project.sql("SELECT tier FROM $S.tiers ORDER BY 1"), ["1", "2"]);
+}
+
 on_engines!(seeds_keys_and_history_keep_their_values);
 fn seeds_keys_and_history_keep_their_values(engine: Engine) {
     let project = Project::new(engine);

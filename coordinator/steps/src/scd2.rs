@@ -80,7 +80,8 @@ pub(crate) fn versions(target: &Target, batch: &Batch, kind: &Scd2, source: &str
     let data = source_columns(target, batch.rendered);
     let now = time_literal(batch.execution_time / 1000 * 1000, time_type);
     let Rules { has_changed, changed_at, appeared_at, order } = rules(target, kind, &data, &now, time_type)?;
-    let keys = Keys { null_is_value: false, ..Keys::unique(target, &kind.unique_key)? };
+    // A NULL key that matched nothing would open one more version on every run.
+    let keys = Keys { null_is_value: true, ..Keys::unique(target, &kind.unique_key)? };
 
     let stored = |condition: &str| {
         let condition = if batch.reset { "1 = 0" } else { condition };
