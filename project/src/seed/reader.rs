@@ -103,12 +103,14 @@ impl CsvSettings {
 
 pub(crate) struct Table<'a> {
     text: &'a str,
+    builder: csv::ReaderBuilder,
     reader: csv::Reader<&'a [u8]>,
     record: csv::StringRecord,
     /// Empty where a column has no name.
     header: Vec<String>,
     header_line: u32,
     quote: u8,
+    terminator: u8,
     skip_initial_space: bool,
     keeps_empty_rows: bool,
 }
@@ -119,18 +121,20 @@ pub(crate) struct Row<'t> {
 
 impl<'a> Table<'a> {
     pub fn open(text: &'a str, settings: &CsvSettings) -> Result<Table<'a>> {
-        let reader = csv::ReaderBuilder::new()
+        let mut builder = csv::ReaderBuilder::new();
+        builder
             .has_headers(false)
             .flexible(true)
             .delimiter(settings.delimiter.unwrap_or(b','))
             .quote(settings.quote.unwrap_or(b'"'))
             .escape(settings.escape)
             .double_quote(!settings.no_double_quote)
-            .terminator(settings.terminator.map_or(csv::Terminator::CRLF, csv::Terminator::Any))
-            .from_reader(text.as_bytes());
+            .terminator(settings.terminator.map_or(csv::Terminator::CRLF, csv::Terminator::Any));
+        let reader = builder.from_reader(text.as_bytes());
         let (record, skip_initial_space) = (csv::StringRecord::new(), settings.skip_initial_space);
         let mut table = Table {
             text,
+            builder,
             reader,
             record,
             header: Vec::new(),
@@ -138,6 +142,7 @@ impl<'a> Table<'a> {
             skip_initial_space,
             keeps_empty_rows: settings.keeps_empty_rows,
             quote: settings.quote.unwrap_or(b'"'),
+            terminator: settings.terminator.unwrap_or(b'\n'),
         };
         if !table.advance()? {
             return Err(Error::new("the file is empty").hint("its first line must name the columns"));
@@ -190,7 +195,6 @@ impl<'a> Table<'a> {
         if !self.advance()? {
             return Ok(None);
         }
-        self.check_quotes()?;
         let unnamed = |at: usize| self.header.get(at).is_none_or(String::is_empty);
         if let Some((at, _)) =
             self.record.iter().enumerate().find(|(at, cell)| unnamed(*at) && !cell.trim().is_empty())
@@ -212,9 +216,12 @@ impl<'a> Table<'a> {
     /// The reader takes all that follows a quote that is never closed as one cell.
     fn check_quotes(&self) -> Result<()> {
         let from = self.record.position().map_or(0, |position| position.byte() as usize);
-        let spans_lines = self.record.iter().next_back().is_some_and(|cell| cell.trim_end().contains('\n'));
-        let is_last = self.reader.position().byte() as usize == self.text.len();
-        if is_last && spans_lines && !self.text[from..].trim_end().ends_with(char::from(self.quote)) {
+        if (self.reader.position().byte() as usize) < self.text.len() {
+            return Ok(());
+        }
+        // An open quote would swallow one more record too.
+        let longer = [&self.text.as_bytes()[from..], &[self.terminator, b'x']].concat();
+        if self.builder.from_reader(&longer[..]).byte_records().count() == 1 {
             let hint = "a quote within a value is written twice, with quotes around the whole value";
             return Err(Error::new("a quote is never closed").at_line(self.line()).hint(hint));
         }
@@ -224,6 +231,7 @@ impl<'a> Table<'a> {
     /// Moves to the next record that is not blank.
     fn advance(&mut self) -> Result<bool> {
         while self.reader.read_record(&mut self.record).map_err(Error::new)? {
+            self.check_quotes()?;
             if (self.keeps_empty_rows && self.record.len() > 1)
                 || self.record.iter().any(|cell| !cell.trim().is_empty())
             {

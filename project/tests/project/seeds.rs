@@ -105,6 +105,9 @@ fn what_cannot_be_read_right_is_refused_with_its_cause() {
         ("n INT", "n\n1\n\"1,200\"\n", "3: the column `n` cannot hold `1,200`"),
         ("d DATE", "d\n2025-02-30\n", "2: the column `d` cannot hold `2025-02-30`"),
         ("", "a,b\n1,\"x\n2,y\n", "2: a quote is never closed"),
+        ("", "a,b\n1,\"x\n2,\"\"\n", "2: a quote is never closed"),
+        ("", "a,b\r\n1,x\r\n2,\"y\r\n", "3: a quote is never closed"),
+        ("", "a,\"b\n1,2\n", "1: a quote is never closed"),
         ("", "a,A\n1,2\n", "1: two columns are named `A`"),
         ("", "", "1: the file is empty"),
     ] {
