@@ -80,7 +80,7 @@ fn null_safe(expander: &Expander, arguments: Arguments, operator: &str) -> Resul
 fn safe_div(expander: &mut Expander, arguments: Arguments) -> Result<Expansion> {
     let [numerator, denominator] = arguments.bind(["numerator", "denominator"])?;
     Ok(Expansion::One(format!(
-        "{} / NULLIF({denominator}, 0)",
+        "({} / NULLIF({denominator}, 0))",
         syntax::operand(&numerator, expander.dialect)
     )))
 }

@@ -91,7 +91,8 @@ fn clause_operators_keep_or_drop_their_clause() {
 
 #[test]
 fn generators_write_sql() {
-    check("SELECT @SAFE_DIV(a + b, c) AS x", "SELECT (a + b) / NULLIF(c, 0) AS x");
+    check("SELECT @SAFE_DIV(a + b, c) AS x", "SELECT ((a + b) / NULLIF(c, 0)) AS x");
+    check("SELECT 12 / @SAFE_DIV(6, 2)::int AS x", "SELECT 12 / (6 / NULLIF(2, 0))::int AS x");
     check("SELECT @AND(a OR b, NULL, c) AS x", "SELECT ((a OR b) AND c) AS x");
     check(
         "SELECT @STAR(shop.items, i, exclude := [name], prefix := 'i_') FROM shop.items AS i",
