@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::fmt;
 use std::sync::Arc;
 
-use mesh_sql::{Analysis, Inputs, Output, analyze_with};
+use mesh_sql::{Analysis, Inputs, Output, analyze_with, tokenize};
 use serde::Serialize;
 
 use crate::analysis::name_sample_times;
-use crate::{Error, Kind, Model, Result, seed};
+use crate::{Error, Kind, Model, Result, Scd2By, seed};
 
 /// Stands for columns whose names are not known.
 const ANY: &str = "*";
@@ -207,12 +207,17 @@ impl Lineage {
         let (table, column) = (id.table.clone(), id.column.clone());
         let mut hop = Hop { table, column, expression: None, next: Vec::new(), doubts: Vec::new() };
         let Some(node) = self.node(&id.table) else { return hop };
-        if let Some(output) = node.output(&id.column) {
+        if matches!(&node.model.kind, Kind::Scd2(scd2) if [&scd2.valid_from, &scd2.valid_to].contains(&&id.column))
+        {
+            hop.doubts.push(format!("the kind of {} sets it, from the history of its rows", id.table));
+        } else if let Some(output) = node.output(&id.column) {
             hop.next = node.origins(&output.inputs).filter(|next| next != id).collect();
             hop.doubts = output.inputs.doubts.into_iter().collect();
             hop.expression = output.expression.as_deref().map(name_sample_times);
         } else if let Some(Err(why)) = &node.analysis {
             hop.doubts.push(why.clone());
+        } else if node.analysis.is_some() && !node.model.outgrows_its_sample() {
+            hop.doubts.push(format!("the query of {} has no column of this name", id.table));
         }
         if node.model.outgrows_its_sample() {
             hop.doubts.push(format!("part of the SQL of {} is not known until it runs", id.table));
@@ -257,6 +262,7 @@ impl Lineage {
                 }
                 Some(columns)
             });
+            let columns = columns.filter(|columns| !node.keeps_rows_by(columns));
             if columns.as_ref().is_some_and(BTreeSet::is_empty) {
                 continue;
             }
@@ -306,14 +312,38 @@ impl Node {
         analysis.outputs.iter().filter(|output| self.reads(&output.inputs, id)).filter_map(name).collect()
     }
 
-    /// The columns of `old` that are now gone or computed differently. None is all of them.
+    /// Whether the kind looks at one of `columns` to decide which rows the table holds.
+    fn keeps_rows_by(&self, columns: &BTreeSet<String>) -> bool {
+        let deciding: Vec<&String> = match &self.model.kind {
+            Kind::TimeRange { time_column, .. } => vec![time_column],
+            Kind::UniqueKey { unique_key, .. } => unique_key.iter().collect(),
+            Kind::Scd2(scd2) => match &scd2.by {
+                Scd2By::Time { updated_at, .. } => scd2.unique_key.iter().chain([updated_at]).collect(),
+                Scd2By::Column { columns: Some(compared), updated_at, .. } => {
+                    scd2.unique_key.iter().chain(compared).chain(updated_at).collect()
+                }
+                Scd2By::Column { columns: None, .. } => return !columns.is_empty(),
+            },
+            _ => return false,
+        };
+        let dialect = self.model.dialect;
+        let names = |sql: &String| {
+            let tokens = tokenize(sql, dialect).unwrap_or_default();
+            tokens.iter().filter_map(|token| token.name(dialect)).any(|name| columns.contains(&name))
+        };
+        columns.contains(ANY) || deciding.into_iter().any(|sql| columns.contains(sql) || names(sql))
+    }
+
+    /// The columns that are new, gone or computed differently since `old`. None is all of them.
     fn changed_from(&self, old: &Node) -> Option<BTreeSet<String>> {
         let (Some(Ok(before)), Some(Ok(after))) = (&old.analysis, &self.analysis) else { return None };
         let (a, b) = (&old.model, &self.model);
         let rest_holds = (&a.kind, &a.columns, &a.stamp) == (&b.kind, &b.columns, &b.stamp)
             && (&a.pre_statements, &a.post_statements) == (&b.pre_statements, &b.post_statements);
         let digest = |node: &Node, column: &str| node.output(column).map(|output| output.inputs.digest);
-        let changed = old.columns.iter().filter(|column| digest(old, column) != digest(self, column));
-        (rest_holds && before.rows.digest == after.rows.digest).then(|| changed.cloned().collect())
+        let columns = old.columns.iter().chain(&self.columns);
+        let changed = columns.filter(|column| digest(old, column) != digest(self, column)).cloned().collect();
+        (rest_holds && before.rows.digest == after.rows.digest && !self.keeps_rows_by(&changed))
+            .then_some(changed)
     }
 }
