@@ -8,7 +8,7 @@ use super::data::{Data, literal_rows};
 use crate::seed::is_numeric;
 use crate::{Error, Result, Rows, yaml};
 
-/// How far apart two fractions may be, relative to their size.
+/// How far apart two floats may be, relative to their size.
 const TOLERANCE: f64 = 1e-5;
 const MAX_SHOWN_ROWS: usize = 20;
 
@@ -98,14 +98,34 @@ fn equal(column: &Column, left: &Option<String>, right: &Option<String>) -> bool
     let (Some(left), Some(right), true) = (left, right, is_numeric(&column.data_type)) else {
         return left == right;
     };
-    match (left.parse::<i128>(), right.parse::<i128>(), left.parse::<f64>(), right.parse::<f64>()) {
-        (Ok(left), Ok(right), ..) => left == right,
+    let data_type = column.data_type.to_lowercase();
+    let is_float = ["double", "float", "real"].iter().any(|name| data_type.starts_with(name));
+    match (exact(left), exact(right), left.parse::<f64>(), right.parse::<f64>()) {
+        (Some(left), Some(right), ..) if !is_float => left == right,
+        _ if let (Ok(left), Ok(right)) = (left.parse::<i128>(), right.parse::<i128>()) => left == right,
         (.., Ok(left), Ok(right)) => {
             left.total_cmp(&right).is_eq()
                 || (left - right).abs() <= 1e-8 + TOLERANCE * right.abs().min(left.abs())
         }
         _ => left == right,
     }
+}
+
+/// A number as its sign, its digits with no zero at either end, and their power of ten.
+fn exact(number: &str) -> Option<(bool, String, i64)> {
+    let (mantissa, power) = number.split_once(['e', 'E']).unwrap_or((number, "0"));
+    let unsigned = mantissa.strip_prefix(['-', '+']).unwrap_or(mantissa);
+    let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
+    let digits = format!("{whole}{fraction}");
+    if digits.is_empty() || !digits.bytes().all(|byte| byte.is_ascii_digit()) {
+        return None;
+    }
+    let kept = digits.trim_end_matches('0');
+    let power = i64::from(power.parse::<i32>().ok()?) + whole.len() as i64 - kept.len() as i64;
+    Some(match kept.trim_start_matches('0') {
+        "" => (false, String::new(), 0),
+        kept => (mantissa.starts_with('-'), kept.to_owned(), power),
+    })
 }
 
 /// Each missing row is followed by the unexpected one that is most like it.
