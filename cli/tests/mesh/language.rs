@@ -205,6 +205,70 @@ variables: {window_days: 3}
     project.try_mesh("--gateway cluster fetchdf 'SELECT 1'").says("Spark Connect URL");
 }
 
+#[test]
+fn other_dialects_keep_their_values_on_duckdb() {
+    let cases = [
+        ("spark", "array(5, 6)[0]", "5"),
+        ("spark", "array(array(5, 6))[n - 7][1]", "6"),
+        ("spark", "array(5, 6)[-2]", "NULL"),
+        ("spark", "array(named_struct('f', 4))[0]['f']", "4"),
+        ("spark", "split(s, '-')[0]", "a"),
+        ("spark", "map(1, 'x', 2, 'y')[1]", "x"),
+        ("spark", "map('a-b-c', 3)[s]", "3"),
+        ("spark", "regexp_replace(s, '-', '')", "abc"),
+        ("spark", r"regexp_replace(s, '(\\w)-', '$1$1')", "aabbc"),
+        ("spark", "concat(s, NULL)", "NULL"),
+        ("spark", "concat(s, n + 1, nvl(NULL, '!'))", "a-b-c8!"),
+        ("spark", "dayofweek('2025-03-02')", "1"),
+        ("spark", "substr(s, 0, 3)", "a-b"),
+        ("spark", "substring(s, array(0)[0], 1)", "a"),
+        ("spark", "CAST(2.7 AS INT)", "2"),
+        ("spark", "CAST(-n / 2 AS BIGINT)", "-3"),
+        ("spark", "CAST(9007199254740993.9 AS BIGINT)", "9007199254740993"),
+        ("spark", "CAST(n > 1 AS INT) + n::INT", "8"),
+        ("spark", "CAST(NULL AS INT)", "NULL"),
+        ("trino", "concat(s, NULL)", "NULL"),
+        ("trino", "regexp_replace(s, '(.)-', '$1')", "abc"),
+        ("trino", "greatest(n, NULL)", "NULL"),
+        ("trino", "least(n, 9 / 2)", "4"),
+        ("trino", "date_diff('month', DATE '2025-01-31', DATE '2025-02-01')", "0"),
+        ("trino", "date_diff('day', TIMESTAMP '2025-01-01 23:00:00', TIMESTAMP '2025-01-03 01:00:00')", "1"),
+        ("trino", "1 + -n / 2 * 2", "-5"),
+        ("trino", "7.5 / 2", "3.75"),
+        ("trino", "CAST(n AS DOUBLE) / 2", "3.5"),
+        ("postgres", "n / 2", "3"),
+        ("postgres", "n::numeric / 2", "3.5"),
+        ("postgres", "n / 2.0", "3.5"),
+        ("postgres", "EXTRACT(year FROM DATE '2025-01-01') / 10", "202.5"),
+        ("postgres", "INTERVAL '2 days' / 2", "1 day"),
+    ];
+    let project = Project::new(Engine::DuckDb);
+    for (at, (dialect, sql, _)) in cases.iter().enumerate() {
+        let query = format!("SELECT {sql} AS v FROM (SELECT 7 AS n, 'a-b-c' AS s) AS t");
+        project.model(&format!("m{at}"), &format!("dialect {dialect}"), &query);
+    }
+    project.plan(NOW);
+    let each = (0..cases.len()).map(|at| format!("SELECT {at}, v::TEXT FROM shop.m{at}"));
+    let all = each.collect::<Vec<_>>().join(" UNION ALL ");
+    let found = project.sql(&format!("SELECT coalesce(v, 'NULL') FROM ({all}) t(n, v) ORDER BY n"));
+    assert_eq!(found, cases.map(|(.., value)| value));
+}
+
+#[test]
+fn unit_tests_compare_decimals_exactly() {
+    let project = Project::new(Engine::DuckDb);
+    project.model("m", "kind FULL", "SELECT 123457.78::DECIMAL(12, 3) AS v");
+    let expect = |value: &str| {
+        project.write(
+            "tests/test_m.yaml",
+            &format!("t:\n  model: shop.m\n  outputs: {{query: [{{v: {value}}}]}}"),
+        );
+        project.try_mesh("test")
+    };
+    expect("123457.78").succeeded().says("Passed 1 test");
+    expect("123456.78").exited(1).says("the rows differ");
+}
+
 fn tested_project() -> Project {
     let project = Project::new(Engine::DuckDb);
     project.configure("", "variables: {least: 0}");

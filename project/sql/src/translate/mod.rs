@@ -2,6 +2,7 @@
 
 mod clauses;
 mod forgiven;
+mod meaning;
 mod transpile;
 
 use crate::analysis::Catalog;
@@ -28,7 +29,13 @@ pub fn translate_with(sql: &str, from: Dialect, to: Dialect, catalog: Catalog) -
 fn forms(sql: &str, nodes: tree::Nodes, from: Dialect, to: Dialect) -> Result<String> {
     if from != to || forgiven::needs_transpiling(nodes, to) {
         transpile::refuse_known_faults(nodes, from, to)?;
-        let transpiled = transpile::statements(&forgiven::rewrite(sql, nodes, from, to), from, to)?;
+        let valid = forgiven::rewrite(sql, nodes, from, to);
+        let transpiled = if to == Dialect::DuckDb {
+            let (hidden, forms) = meaning::hide(&valid, from)?;
+            forms.spell_out(&transpile::statements(&hidden, from, to)?)?
+        } else {
+            transpile::statements(&valid, from, to)?
+        };
         return Ok(forgiven::rewrite(&transpiled, &tree::parse(&transpiled, to)?, to, to));
     }
     Ok(forgiven::rewrite(sql, nodes, from, to))

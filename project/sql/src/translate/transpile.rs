@@ -69,7 +69,7 @@ fn is_plain_pattern(pattern: &str) -> bool {
     !rest.contains(char::is_alphabetic)
 }
 
-fn refusal(offset: Option<usize>, from: Dialect, to: Dialect, cause: &str) -> Error {
+pub(super) fn refusal(offset: Option<usize>, from: Dialect, to: Dialect, cause: &str) -> Error {
     Error { message: format!("this {from} SQL cannot be translated to {to}: {cause}"), offset }
 }
 
