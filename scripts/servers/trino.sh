@@ -9,10 +9,11 @@ configure_trino() {
   mkdir -p etc/catalog plugin data
   # Each plugin that is left out makes it start sooner.
   for plugin in iceberg hive tpch memory; do ln -sfn "$home/plugin/$plugin" "plugin/$plugin"; done
+  # A test that kills a worker may have to wait out the client timeout.
   printf '%s\n' >etc/config.properties \
     coordinator=true node-scheduler.include-coordinator=true query.max-history=5000 \
     "http-server.http.port=$trino_port" "discovery.uri=http://127.0.0.1:$trino_port" \
-    "plugin.dir=$PWD/plugin" http-server.log.enabled=false
+    "plugin.dir=$PWD/plugin" http-server.log.enabled=false query.client.timeout=60s
   printf '%s\n' >etc/catalog/iceberg.properties \
     connector.name=iceberg iceberg.catalog.type=TESTING_FILE_METASTORE \
     "hive.metastore.catalog.dir=file://$PWD/warehouse/iceberg"

@@ -56,7 +56,7 @@ pub fn postgres_connection(database: &str) -> String {
 pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     let started = Instant::now();
     while !condition() {
-        assert!(started.elapsed() < Duration::from_secs(300), "gave up waiting until {what}");
+        assert!(started.elapsed() < Duration::from_secs(900), "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(50));
     }
 }

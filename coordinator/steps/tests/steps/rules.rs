@@ -180,7 +180,8 @@ fn what_cannot_be_written_right_is_refused() {
             "when_matched",
         ),
     ] {
-        let case = Case::new(Dialect::Trino, format, properties, QUERY);
+        // With `*`, only the engine knows the columns, so loading the model cannot check them.
+        let case = Case::new(Dialect::Trino, format, properties, "SELECT * FROM raw.source");
         let error = case.create().and_then(|_| case.script(march(1), "1")).unwrap_err().to_string();
         assert!(error.contains(cause), "{error}");
     }
