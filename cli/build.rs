@@ -15,6 +15,6 @@ fn main() {
     // The release archive's place for it, the wheel's, and where it was at build time.
     let places = [here.to_owned(), format!("{here}/../lib/mesh")];
     for place in places.into_iter().chain(env::var("DUCKDB_LIB_DIR")) {
-        println!("cargo::rustc-link-arg-bins=-Wl,-rpath,{place}");
+        println!("cargo::rustc-link-arg=-Wl,-rpath,{place}");
     }
 }
