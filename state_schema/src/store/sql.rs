@@ -48,7 +48,7 @@ impl From<sqlx::Error> for Error {
         // Lost connections, shutdowns, full servers, timed-out transactions, and SQLite's "busy".
         let passing = |code: &str| {
             ["08", "53", "57", "25P03", "40"].iter().any(|c| code.starts_with(c) && code.len() == 5)
-                || code == "5"
+                || code.len() < 5 && code.parse::<u32>().is_ok_and(|code| code % 256 == 5)
         };
         match &error {
             sqlx::Error::Database(cause) if !cause.code().is_some_and(|code| passing(&code)) => {
@@ -110,7 +110,15 @@ impl SqlStore {
             }
             false => "PRAGMA busy_timeout = 30000; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL",
         };
-        sqlx::raw_sql(setup).execute(&mut connection).await?;
+        // SQLite does not wait for its turn when several processes switch a new file to WAL at once.
+        let mut tries = 0;
+        while let Err(error) = sqlx::raw_sql(setup).execute(&mut connection).await.map_err(Error::from) {
+            tries += 1;
+            if self.is_postgres() || tries > 500 || !matches!(error, Error::Unreachable(_)) {
+                return Err(error);
+            }
+            tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+        }
         if self.format(&mut connection).await? < FORMAT {
             self.migrate(&mut connection).await?;
         }
@@ -137,7 +145,8 @@ impl SqlStore {
         let begin = match self.is_postgres() {
             true => {
                 "BEGIN; SELECT 1 FROM pg_advisory_xact_lock(1835365224); \
-                 DO $$ BEGIN IF to_regnamespace('mesh') IS NULL THEN CREATE SCHEMA mesh; END IF; END $$"
+                 DO $$ BEGIN IF NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = 'mesh') \
+                 THEN CREATE SCHEMA mesh; END IF; END $$"
             }
             false => "BEGIN IMMEDIATE",
         };
