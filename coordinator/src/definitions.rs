@@ -4,15 +4,12 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use mesh_project::Model;
+use mesh_project::{Model, seed};
 use mesh_proto::retry;
 use mesh_state::store::Store;
 use rayon::prelude::*;
 
 use crate::{Error, Result};
-
-/// Seeds are stored in pieces, so that no statement or row grows with the file.
-const SEED_PIECE: usize = 1 << 20;
 
 /// The key of a model's definition: its data hash, then its metadata hash.
 pub fn key_of(model: &Model) -> String {
@@ -24,15 +21,9 @@ pub fn data_part(key: &str) -> &str {
     key.split('-').next().unwrap_or(key)
 }
 
-/// A seed's text, as documents under its definition's key.
-pub fn seed_pieces(key: &str, mut text: &str) -> Vec<(String, Arc<str>)> {
-    let mut pieces = Vec::new();
-    while !text.is_empty() {
-        let (piece, rest) = text.split_at(text.ceil_char_boundary(SEED_PIECE));
-        pieces.push((format!("{key}/{}", pieces.len()), piece.into()));
-        text = rest;
-    }
-    pieces
+/// Seeds are stored in pieces under their definition's key, so that no statement or row grows with the file.
+pub fn key_of_piece(key: &str, piece: usize) -> String {
+    format!("{key}/{piece}")
 }
 
 /// Reads definitions from state when they are first needed. A key's content never changes.
@@ -84,16 +75,18 @@ impl Definitions {
         Ok(())
     }
 
-    pub async fn seed_text(&self, key: &str) -> Result<String> {
-        // A string that grows would hold the text twice while it moves.
-        let bytes =
-            if let mesh_project::Kind::Seed(seed) = &self.get(key).await?.kind { seed.bytes } else { 0 };
-        let mut text = String::with_capacity(bytes);
-        for piece in 0.. {
-            let Some((_, body)) = self.documents(&[format!("{key}/{piece}")]).await?.pop() else { break };
-            text.push_str(&body);
-        }
-        Ok(text)
+    /// A seed's text, which is read from state as it is asked for. Asking blocks the thread.
+    pub fn seed_text(&self, key: &str) -> seed::Pieces<'static> {
+        let (own, key) = (Definitions::new(self.store.clone(), self.patience), key.to_owned());
+        let runtime = tokio::runtime::Handle::current();
+        Box::new(
+            (0..)
+                .map_while(move |piece| {
+                    let found = runtime.block_on(own.documents(&[key_of_piece(&key, piece)]));
+                    found.map(|mut found| Some(found.pop()?.1)).map_err(mesh_project::Error::new).transpose()
+                })
+                .fuse(),
+        )
     }
 
     async fn documents(&self, keys: &[String]) -> Result<Vec<(String, String)>> {

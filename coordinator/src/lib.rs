@@ -11,6 +11,7 @@ pub mod plan;
 pub mod report;
 mod scene;
 mod scripts;
+mod seeds;
 mod session;
 
 pub use error::{Error, Result};

@@ -3,11 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use arrow::error::ArrowError;
 use async_trait::async_trait;
 use mesh_connection::Warehouse;
-use mesh_project::{Config, Kind, Model, OnChange, Rendered, Stage, seed};
-use mesh_proto::rows::{TextRows, from_text};
+use mesh_project::{Config, Kind, Model, OnChange, Rendered, Stage};
+use mesh_proto::rows::TextRows;
 use mesh_proto::{Finding, Step, StepResult, Upload};
 use mesh_sql::{Column, TableName};
 use mesh_state::{Ledger, Release, Shape, Storage, TableId, Version, ViewMove, Work};
@@ -20,8 +19,6 @@ use crate::definitions::Definitions;
 use crate::dispatch::{Journal, Scripts, Task, Workers};
 use crate::scene::{Parent, Scene};
 use crate::{Error, Result};
-
-const SEED_ROWS_A_BATCH: usize = 8_192;
 
 pub struct SqlScripts {
     pub config: Arc<Config>,
@@ -380,22 +377,7 @@ impl Scripts for SqlScripts {
         let key = &version
             .ok_or_else(|| Error::Failed(format!("the seed of {} is missing from state", task.subject)))?
             .definition;
-        let (model, text) = (self.definitions.get(key).await?, self.definitions.seed_text(key).await?);
-        let (sender, mut receiver) = tokio::sync::mpsc::channel(2);
-        tokio::task::spawn_blocking(move || {
-            let names: Vec<String> = seed::columns(&model).into_iter().map(|column| column.name).collect();
-            let mut rows = seed::rows(&model, &text).peekable();
-            loop {
-                let some = rows.by_ref().take(SEED_ROWS_A_BATCH).collect::<Result<Vec<_>, _>>();
-                let batch = some
-                    .map_err(|error| ArrowError::CsvError(error.to_string()))
-                    .and_then(|some| from_text(&names, &some));
-                if sender.blocking_send(batch).is_err() || rows.peek().is_none() {
-                    break;
-                }
-            }
-        });
-        Ok(Box::pin(futures::stream::poll_fn(move |context| receiver.poll_recv(context))))
+        Ok(crate::seeds::upload(self.definitions.get(key).await?, self.definitions.seed_text(key)))
     }
 
     fn expand(&self, step: &Step, rows: &TextRows) -> Result<Vec<Step>> {

@@ -1,5 +1,7 @@
 //! Finding and reading a project's files.
 
+use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use globset::GlobSet;
@@ -12,28 +14,41 @@ pub(crate) const MAX_FILE_BYTES: u64 = 16 << 20;
 
 /// A file's text, without a byte order mark and with plain line ends.
 pub(crate) fn read(path: &Path) -> Result<String> {
-    let text = read_up_to(path, MAX_FILE_BYTES)?;
+    let mut bytes = Vec::new();
+    open(path, MAX_FILE_BYTES)?.read_to_end(&mut bytes).map_err(|error| unreadable(path, error))?;
+    let mut text = decode(bytes, path, 1)?;
+    drop_byte_order_mark(&mut text);
     Ok(if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text })
 }
 
-pub(crate) fn read_up_to(path: &Path, limit: u64) -> Result<String> {
-    let unreadable = |error| Error::new(format!("cannot read it: {error}")).in_file(shown(path));
-    if std::fs::metadata(path).map_err(unreadable)?.len() > limit {
+pub(crate) fn open(path: &Path, limit: u64) -> Result<File> {
+    if std::fs::metadata(path).map_err(|error| unreadable(path, error))?.len() > limit {
         return Err(
             Error::new(format!("the file is over the limit of {} MiB", limit >> 20)).in_file(shown(path))
         );
     }
-    let mut text = String::from_utf8(std::fs::read(path).map_err(unreadable)?).map_err(|error| {
+    File::open(path).map_err(|error| unreadable(path, error))
+}
+
+pub(crate) fn unreadable(path: &Path, error: std::io::Error) -> Error {
+    Error::new(format!("cannot read it: {error}")).in_file(shown(path))
+}
+
+/// `bytes` start on this line of the file.
+pub(crate) fn decode(bytes: Vec<u8>, path: &Path, line: u32) -> Result<String> {
+    String::from_utf8(bytes).map_err(|error| {
         let before = &error.as_bytes()[..error.utf8_error().valid_up_to()];
         Error::new("the file is not UTF-8 text")
             .in_file(shown(path))
-            .at_line(1 + before.iter().filter(|&&byte| byte == b'\n').count() as u32)
+            .at_line(line + before.iter().filter(|&&byte| byte == b'\n').count() as u32)
             .hint("save it with the UTF-8 encoding")
-    })?;
+    })
+}
+
+pub(crate) fn drop_byte_order_mark(text: &mut String) {
     if text.starts_with('\u{feff}') {
         text.remove(0);
     }
-    Ok(text)
 }
 
 /// The files under `root/folder` that have one of the extensions, in name order.

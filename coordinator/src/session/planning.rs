@@ -8,7 +8,7 @@ use mesh_state::{Ledger, PROD, Release};
 use rayon::prelude::*;
 
 use super::{Conclusion, Session};
-use crate::definitions::{key_of, seed_pieces};
+use crate::definitions::{key_of, key_of_piece};
 use crate::plan::{Inputs, Outline, Plan, Request, decide};
 use crate::scripts::altered_columns;
 use crate::{Error, Result};
@@ -221,7 +221,7 @@ impl Session {
             )));
         }
         self.run_new_audits(plan).await?;
-        let documents = self.documents(plan)?;
+        let documents = self.documents(plan).await?;
         let options =
             self.job_options(format!("plan {}", plan.request.environment), plan.request.execution_time);
         let has_ended = self.dispatcher.settings.has_ended;
@@ -234,22 +234,34 @@ impl Session {
         self.finish_job(job, None).await
     }
 
-    /// The definitions and seeds that state does not have yet.
-    pub(super) fn documents(&self, plan: &Plan) -> Result<Vec<(String, Arc<str>)>> {
+    /// The definitions and seeds that state does not have yet, for the transaction that begins the plan.
+    /// Seeds that would make it large are stored here, in transactions of their own.
+    pub(super) async fn documents(&mut self, plan: &Plan) -> Result<Vec<(String, Arc<str>)>> {
+        const SEED_BYTES_AT_ONCE: usize = 2 << 20;
         let known: BTreeSet<&str> =
             self.ledger().versions.values().map(|version| version.definition.as_str()).collect();
         let keys = plan.proposal.models.iter().map(|proposed| &proposed.version.definition);
         let new: Vec<_> =
             plan.models.iter().zip(keys).filter(|(_, key)| !known.contains(key.as_str())).collect();
-        let config = &self.config;
-        let documents = new.into_par_iter().map(|(model, key)| {
-            let mut documents = vec![(key.clone(), serde_json::to_string(model).expect("plain data").into())];
-            if matches!(model.kind, Kind::Seed(_)) {
-                documents.extend(seed_pieces(key, &seed::read_text(model, config)?));
+        let (mut documents, mut bytes) = (Vec::new(), 0);
+        for (model, key) in new.iter().filter(|(model, _)| matches!(model.kind, Kind::Seed(_))) {
+            for (at, piece) in seed::read_text(model, &self.config)?.enumerate() {
+                let piece: Arc<str> = piece?.into();
+                bytes += piece.len();
+                documents.push((key_of_piece(key, at), piece));
+                if bytes >= SEED_BYTES_AT_ONCE {
+                    let store = |ledger: &mut Ledger| {
+                        documents.drain(..).for_each(|(key, body)| ledger.put_document(key, body));
+                        Ok(())
+                    };
+                    self.state().transact(store).await?;
+                    bytes = 0;
+                }
             }
-            Ok(documents)
-        });
-        Ok(documents.collect::<Result<Vec<_>>>()?.concat())
+        }
+        let definition = |model| serde_json::to_string(model).expect("plain data").into();
+        documents.par_extend(new.into_par_iter().map(|(model, key)| (key.clone(), definition(model))));
+        Ok(documents)
     }
 }
 

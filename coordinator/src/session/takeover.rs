@@ -149,7 +149,7 @@ impl Session {
             self.plan(&as_deployed, &Request { starts, ..Request::at(name, mesh_time::now()) }).await?;
         let in_prod = &export.environments[PROD].environment.snapshots;
         let tables = self.adopt_tables(&mut plan, &deployed, environment, in_prod).await?;
-        let (documents, by) = (self.documents(&plan)?, self.by.clone());
+        let (documents, by) = (self.documents(&plan).await?, self.by.clone());
         let adopt = |ledger: &mut mesh_state::Ledger| {
             documents.into_iter().for_each(|(key, body)| ledger.put_document(key, body));
             ledger.adopt(&plan.proposal, &tables, &by)
@@ -296,7 +296,7 @@ impl Session {
             && !content
                 .trim_start_matches('\u{feff}')
                 .lines()
-                .eq(seed::read_text(local, &self.config)?.trim_start_matches('\u{feff}').lines())
+                .eq(seed::read_text(local, &self.config)?.collect::<Result<String, _>>()?.lines())
         {
             return Err(differs("the seed"));
         }

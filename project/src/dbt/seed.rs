@@ -6,8 +6,8 @@ use jiff::civil::{Date, DateTime};
 use mesh_sql::Column;
 
 use super::settings::{Layered, members};
-use crate::seed::{self, MAX_SEED_BYTES, Seed, Table};
-use crate::{Kind, Model, Result, files, yaml};
+use crate::seed::{self, Seed, Table};
+use crate::{Kind, Model, Result, yaml};
 
 type Fits = fn(&str) -> bool;
 
@@ -28,8 +28,7 @@ pub fn inspect(model: &mut Model, config: &Layered, root: &Path) -> Result<()> {
     if let Some(delimiter) = config.text("delimiter") {
         seed.settings.set("delimiter", &delimiter)?;
     }
-    let text = files::read_up_to(&root.join(&model.path), MAX_SEED_BYTES)?;
-    let mut table = Table::open(&text, &seed.settings)?;
+    let mut table = Table::stream(seed::pieces(&root.join(&model.path))?, &seed.settings)?;
     let names: Vec<String> = table.names().map(str::to_owned).collect();
     let mut fits = vec![[true; TYPES.len()]; names.len()];
     while let Some(row) = table.next_row()? {

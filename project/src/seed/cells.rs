@@ -2,6 +2,7 @@
 //!
 //! Numbers are never parsed into floats, so every digit reaches the engine.
 
+use std::borrow::Cow;
 use std::sync::LazyLock;
 
 use jiff::civil::{Date, Time};
@@ -63,36 +64,37 @@ pub(super) struct Cells {
 }
 
 impl Cells {
-    pub fn read(&self, written: &str) -> Result<Option<String>> {
+    pub fn read<'t>(&self, written: &'t str) -> Result<Option<Cow<'t, str>>> {
         let text = if self.kind == Type::Text { written } else { written.trim() };
         if text.is_empty() || self.nulls.iter().any(|word| word == text) {
             return Ok(None);
         }
         let (value, expected) = match self.kind {
-            Type::Text | Type::Other => (Some(text.to_owned()), ""),
-            Type::Boolean => (yaml::boolean(text).map(|value| value.to_string()), "true or false"),
+            Type::Text | Type::Other => (Some(text.into()), ""),
+            Type::Boolean => (
+                yaml::boolean(text).map(|value| if value { "true" } else { "false" }.into()),
+                "true or false",
+            ),
             Type::Integer => {
-                (integer(text).map(str::to_owned), "a whole number, with no separators or signs of currency")
+                (integer(text).map(Cow::from), "a whole number, with no separators or signs of currency")
             }
             Type::Number => (
-                is_number(text).then(|| text.to_owned()),
+                is_number(text).then(|| text.into()),
                 "a number with a decimal point, and no separators or signs of currency",
             ),
+            Type::Date | Type::Timestamp if is_plain_date(text) => (Some(text.into()), ""),
             Type::Date | Type::Timestamp => {
-                (self.moment(text), "a date like 2025-03-21, or 2025-03-21 09:30:00")
+                (self.moment(text).map(Cow::from), "a date like 2025-03-21, or 2025-03-21 09:30:00")
             }
         };
-        let shown: String = text.chars().take(80).collect();
         value.map(Some).ok_or_else(|| {
+            let shown: String = text.chars().take(80).collect();
             Error::new(format!("the column `{}` cannot hold `{shown}`", self.column))
                 .hint(format!("write {expected}; or declare the column as TEXT, or list the word in csv_settings (na_values = (...))"))
         })
     }
 
     fn moment(&self, text: &str) -> Option<String> {
-        if text.len() == 10 && text.as_bytes()[4] == b'-' && text.parse::<Date>().is_ok() {
-            return Some(text.to_owned());
-        }
         let found = MOMENT.captures(text)?;
         let number = |name: &str| found.name(name).and_then(|digits| digits.as_str().parse::<i16>().ok());
         let date = match (found.name("named"), number("year")) {
@@ -133,6 +135,10 @@ impl Cells {
             format!("{} {}", utc.date(), utc.time())
         })
     }
+}
+
+fn is_plain_date(text: &str) -> bool {
+    text.len() == 10 && text.as_bytes()[4] == b'-' && text.parse::<Date>().is_ok()
 }
 
 fn is_digits(text: &str) -> bool {
@@ -235,7 +241,7 @@ impl Guess {
                 "cannot tell the day from the month in `{text}`, in the column `{column}`"
             ))
             .at_line(*line)
-            .hint("write dates as 2025-03-21, or declare the column as TEXT and parse it in a model")),
+            .hint("write dates as 2025-03-21; or add csv_settings (dayfirst = true) to the kind, or false if the month is first")),
             _ => Ok(self.day_first),
         }
     }

@@ -5,7 +5,9 @@
 
 mod cells;
 mod reader;
+mod text;
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Component, Path, PathBuf};
 
@@ -16,10 +18,10 @@ use sha2::{Digest, Sha256};
 use cells::{Cells, Guess, Type};
 pub use reader::CsvSettings;
 pub(crate) use reader::Table;
+pub use text::Pieces;
+pub(crate) use text::pieces;
 
 use crate::{Config, Error, Kind, Model, Result, files, fingerprint};
-
-pub(crate) const MAX_SEED_BYTES: u64 = 256 << 20;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Seed {
@@ -28,9 +30,6 @@ pub struct Seed {
     pub settings: CsvSettings,
     /// Of the file's text.
     pub content_hash: String,
-    /// The length of that text.
-    #[serde(default)]
-    pub bytes: usize,
     /// Of each column's values, however they are spelled.
     pub column_hashes: BTreeMap<String, String>,
     /// The columns whose dates are written day, month, year.
@@ -39,21 +38,25 @@ pub struct Seed {
     pub inferred: bool,
 }
 
-/// The seed's text, as it was when the model was loaded.
-pub fn read_text(model: &Model, config: &Config) -> Result<String> {
+/// The seed's text. Every piece that it gives is as it was when the model was loaded.
+pub fn read_text(model: &Model, config: &Config) -> Result<Pieces<'static>> {
     let seed = of(model)?;
     let root = config
         .roots
         .iter()
         .find(|root| root.project == model.project)
         .map_or(&config.root, |root| &root.path);
-    let text = files::read_up_to(&root.join(&seed.path), MAX_SEED_BYTES)?;
-    if fingerprint::digest(&text) != seed.content_hash {
-        return Err(Error::new("the file has changed since the project was read")
-            .in_file(&seed.path)
-            .hint("plan again"));
-    }
-    Ok(text)
+    let path = root.join(&seed.path);
+    let changed =
+        Error::new("the file has changed since the project was read").in_file(&seed.path).hint("plan again");
+    // The caller keeps pieces before it has seen the last one, so a first pass vouches for each.
+    let whole = text::checked(pieces(&path)?, seed.content_hash.clone(), changed.clone());
+    let hashes = whole.map(|piece| piece.map(fingerprint::digest)).collect::<Result<Vec<_>>>()?;
+    let mut again = pieces(&path)?;
+    Ok(Box::new(hashes.into_iter().map(move |hash| {
+        let piece = again.next().transpose()?;
+        piece.filter(|piece| fingerprint::digest(piece) == hash).ok_or_else(|| changed.clone())
+    })))
 }
 
 /// The seed's columns, with types in the model's dialect.
@@ -61,29 +64,47 @@ pub fn columns(model: &Model) -> Vec<Column> {
     model.columns.clone().unwrap_or_default()
 }
 
-/// Cells in the order of [`columns`], spelled so that a plain `CAST` from text is right.
-pub fn rows<'a>(
-    model: &Model,
-    text: &'a str,
-) -> impl Iterator<Item = Result<Vec<Option<String>>>> + Send + use<'a> {
-    let opened = of(model).and_then(|seed| {
-        let table = Table::open(text, &seed.settings)?;
-        Ok((readers(seed, &columns(model), &table)?, table, seed.path.clone()))
-    });
-    let (opened, failure) = match opened {
-        Ok(opened) => (Some(opened), None),
-        Err(error) => (None, Some(Err(error))),
-    };
-    let rows = opened.into_iter().flat_map(|(readers, mut table, path)| {
-        std::iter::from_fn(move || {
-            let row = table.next_row().transpose()?.and_then(|row| {
-                let cells = readers.iter().map(|(at, cells)| cells.read(row.cell(*at)));
-                cells.collect::<Result<_>>().map_err(|error| error.at_line(row.line()))
-            });
-            Some(row.map_err(|error| error.in_file(&path)))
-        })
-    });
-    failure.into_iter().chain(rows)
+/// A seed's rows, read as they are asked for.
+pub struct Rows<'a> {
+    table: Table<'a>,
+    /// For each column, where it is in the file and how its cells are read.
+    readers: Vec<(usize, Cells)>,
+}
+
+impl<'a> Rows<'a> {
+    /// Text other than the model's ends in an error, so that a part is never taken for the whole.
+    pub fn open(model: &Model, text: Pieces<'a>) -> Result<Self> {
+        let seed = of(model)?;
+        let damaged = Error::new("the stored text of the seed is not whole")
+            .in_file(&seed.path)
+            .hint("give the model a new `stamp`, and plan again");
+        Rows::of(seed, &columns(model), text::checked(text, seed.content_hash.clone(), damaged))
+    }
+
+    fn of(seed: &Seed, columns: &[Column], text: Pieces<'a>) -> Result<Self> {
+        let mut table = Table::stream(text, &seed.settings)?;
+        let reader = |column: &Column| {
+            let kind = Type::of(&column.data_type);
+            let cells = Cells {
+                column: column.name.clone(),
+                kind,
+                day_first: seed.day_first.contains(&column.name),
+                nulls: seed.settings.nulls(&column.name, seed.inferred, kind),
+            };
+            Ok((table.position(&column.name)?, cells))
+        };
+        Ok(Rows { readers: columns.iter().map(reader).collect::<Result<_>>()?, table })
+    }
+
+    /// Gives `take` each cell of the next row with its index in [`columns`], spelled so that a plain
+    /// `CAST` from text is right. False when no row is left.
+    pub fn read(&mut self, mut take: impl FnMut(usize, Option<Cow<str>>)) -> Result<bool> {
+        let Some(row) = self.table.next_row()? else { return Ok(false) };
+        for (index, (at, cells)) in self.readers.iter().enumerate() {
+            take(index, cells.read(row.cell(*at)).map_err(|error| error.at_line(row.line()))?);
+        }
+        Ok(true)
+    }
 }
 
 fn of(model: &Model) -> Result<&Seed> {
@@ -91,21 +112,6 @@ fn of(model: &Model) -> Result<&Seed> {
         Kind::Seed(seed) => Ok(seed),
         _ => Err(Error::new(format!("{} is not a seed", model.name))),
     }
-}
-
-/// For each column, where it is in the file and how its cells are read.
-fn readers(seed: &Seed, columns: &[Column], table: &Table) -> Result<Vec<(usize, Cells)>> {
-    let reader = |column: &Column| {
-        let kind = Type::of(&column.data_type);
-        let cells = Cells {
-            column: column.name.clone(),
-            kind,
-            day_first: seed.day_first.contains(&column.name),
-            nulls: seed.settings.nulls(&column.name, seed.inferred, kind),
-        };
-        Ok((table.position(&column.name)?, cells))
-    };
-    columns.iter().map(reader).collect()
 }
 
 /// Finds the model's file, infers what is not declared, and checks and hashes every cell.
@@ -117,20 +123,23 @@ pub(crate) fn inspect(model: &mut Model, root: &Path) -> Result<()> {
         return Err(Error::new(format!("the seed file {} does not exist", files::shown(&path)))
             .hint("the path starts at the model's folder, or at the project's with $root/"));
     }
-    let text = files::read_up_to(&path, MAX_SEED_BYTES)?;
-    (seed.content_hash, seed.bytes) = (fingerprint::digest(&text), text.len());
     let in_seed = |error: Error| Error { file: Some(files::shown(&path)), ..error }.at_line(1);
-    survey(model, &mut seed, &text).map_err(in_seed)?;
+    // Both passes must read one text, which the first one hashes.
+    let mut whole = Sha256::new();
+    let text = pieces(&path)?.inspect(|piece| whole.update(piece.as_deref().unwrap_or_default()));
+    survey(model, &mut seed, Box::new(text)).map_err(in_seed)?;
+    seed.content_hash = fingerprint::finish(whole);
 
     let columns = columns(model);
     let mut hashers = vec![Sha256::new(); columns.len()];
-    model.kind = Kind::Seed(seed.clone());
-    for row in rows(model, &text) {
-        for (cell, hasher) in row.map_err(in_seed)?.into_iter().zip(&mut hashers) {
-            hasher.update(cell.as_ref().map_or(u64::MAX, |cell| cell.len() as u64).to_le_bytes());
-            hasher.update(cell.unwrap_or_default());
-        }
-    }
+    let changed = Error::new("the file changed while it was read").hint("try again");
+    let text = text::checked(pieces(&path)?, seed.content_hash.clone(), changed);
+    let mut rows = Rows::of(&seed, &columns, text).map_err(in_seed)?;
+    let mut hash = |index: usize, cell: Option<Cow<str>>| {
+        hashers[index].update(cell.as_ref().map_or(u64::MAX, |cell| cell.len() as u64).to_le_bytes());
+        hashers[index].update(cell.as_deref().unwrap_or_default());
+    };
+    while rows.read(&mut hash).map_err(in_seed)? {}
     seed.column_hashes = columns
         .into_iter()
         .map(|column| column.name)
@@ -141,8 +150,8 @@ pub(crate) fn inspect(model: &mut Model, root: &Path) -> Result<()> {
 }
 
 /// One pass over the file, for the types of undeclared columns and the order of day and month.
-fn survey(model: &mut Model, seed: &mut Seed, text: &str) -> Result<()> {
-    let mut table = Table::open(text, &seed.settings)?;
+fn survey(model: &mut Model, seed: &mut Seed, text: Pieces) -> Result<()> {
+    let mut table = Table::stream(text, &seed.settings)?;
     seed.inferred = model.columns.is_none();
     let named = table.names().map(|name| Column::new(model.dialect.normalize(name, false), ""));
     let mut columns = model.columns.clone().unwrap_or_else(|| named.collect());
@@ -160,7 +169,7 @@ fn survey(model: &mut Model, seed: &mut Seed, text: &str) -> Result<()> {
     for (column, (_, guess)) in columns.iter_mut().zip(guesses) {
         if seed.inferred {
             column.data_type = guess.data_type(model.dialect).into();
-        } else if guess.day_first(&column.name)? {
+        } else if seed.settings.day_first.map_or_else(|| guess.day_first(&column.name), Ok)? {
             seed.day_first.insert(column.name.clone());
         }
     }

@@ -6,9 +6,10 @@ use mesh_sql::Dialect;
 use serde::{Deserialize, Serialize};
 
 use super::cells::Type;
+use super::text::{Lines, Pieces};
 use crate::{Error, Result, syntax, yaml};
 
-const SETTINGS: [&str; 9] = [
+const SETTINGS: [&str; 11] = [
     "delimiter",
     "quotechar",
     "doublequote",
@@ -18,7 +19,11 @@ const SETTINGS: [&str; 9] = [
     "encoding",
     "na_values",
     "keep_default_na",
+    "skiprows",
+    "dayfirst",
 ];
+/// How far below a title the header is looked for, to say how many lines to skip.
+const MAX_TITLE_ROWS: usize = 100;
 const NULL_WORDS: [&str; 2] = ["NULL", "null"];
 /// They mean "no value" only where they cannot be text.
 const MISSING_WORDS: [&str; 11] =
@@ -39,6 +44,11 @@ pub struct CsvSettings {
     pub(crate) keeps_empty_rows: bool,
     /// By column. The empty name is every column.
     nulls: BTreeMap<String, Vec<String>>,
+    /// Fingerprints hash these settings, so the two below are left out unless they are set.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    skipped_lines: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) day_first: Option<bool>,
 }
 
 impl CsvSettings {
@@ -80,6 +90,11 @@ impl CsvSettings {
             "doublequote" => self.no_double_quote = !flag()?,
             "skipinitialspace" => self.skip_initial_space = flag()?,
             "keep_default_na" => self.no_default_nulls = !flag()?,
+            "dayfirst" => self.day_first = Some(flag()?),
+            "skiprows" => {
+                let lines = value.parse().map_err(|_| Error::new("`skiprows` is a number of lines"))?;
+                self.skipped_lines = Some(lines);
+            }
             // SQLMesh too reads every seed as UTF-8, whatever this says.
             "encoding" => {}
             _ => return Err(Error::new(format!("there is no setting `{name}`")).suggest(name, SETTINGS)),
@@ -102,15 +117,13 @@ impl CsvSettings {
 }
 
 pub(crate) struct Table<'a> {
-    text: &'a str,
-    builder: csv::ReaderBuilder,
-    reader: csv::Reader<&'a [u8]>,
+    reader: csv::Reader<Lines<'a>>,
     record: csv::StringRecord,
     /// Empty where a column has no name.
     header: Vec<String>,
     header_line: u32,
+    has_read_a_row: bool,
     quote: u8,
-    terminator: u8,
     skip_initial_space: bool,
     keeps_empty_rows: bool,
 }
@@ -121,6 +134,10 @@ pub(crate) struct Row<'t> {
 
 impl<'a> Table<'a> {
     pub fn open(text: &'a str, settings: &CsvSettings) -> Result<Table<'a>> {
+        Table::stream(Box::new([Ok(text.to_owned())].into_iter()), settings)
+    }
+
+    pub fn stream(text: Pieces<'a>, settings: &CsvSettings) -> Result<Table<'a>> {
         let mut builder = csv::ReaderBuilder::new();
         builder
             .has_headers(false)
@@ -130,11 +147,9 @@ impl<'a> Table<'a> {
             .escape(settings.escape)
             .double_quote(!settings.no_double_quote)
             .terminator(settings.terminator.map_or(csv::Terminator::CRLF, csv::Terminator::Any));
-        let reader = builder.from_reader(text.as_bytes());
+        let reader = builder.from_reader(Lines::new(text, settings.terminator.unwrap_or(b'\n')));
         let (record, skip_initial_space) = (csv::StringRecord::new(), settings.skip_initial_space);
         let mut table = Table {
-            text,
-            builder,
             reader,
             record,
             header: Vec::new(),
@@ -142,10 +157,15 @@ impl<'a> Table<'a> {
             skip_initial_space,
             keeps_empty_rows: settings.keeps_empty_rows,
             quote: settings.quote.unwrap_or(b'"'),
-            terminator: settings.terminator.unwrap_or(b'\n'),
+            has_read_a_row: false,
         };
-        if !table.advance()? {
-            return Err(Error::new("the file is empty").hint("its first line must name the columns"));
+        loop {
+            if !table.advance()? {
+                return Err(Error::new("the file is empty").hint("its first line must name the columns"));
+            }
+            if table.line() > settings.skipped_lines.unwrap_or(0) {
+                break;
+            }
         }
         table.header = table.record.iter().map(|name| name.trim().to_owned()).collect();
         table.header_line = table.line();
@@ -164,7 +184,8 @@ impl<'a> Table<'a> {
             let other = other.escape_default();
             if only.to_lowercase().starts_with("sep=") {
                 return Err(Error::new(format!("`{only}` is a note for Excel, not a header")).hint(format!(
-                    "delete the line, and add csv_settings (delimiter = '{other}') to the kind"
+                    "add csv_settings (delimiter = '{other}', skiprows = {}) to the kind",
+                    self.header_line
                 )));
             }
             return Err(Error::new(format!("the columns seem to be separated by `{other}`"))
@@ -181,14 +202,32 @@ impl<'a> Table<'a> {
         self.header.iter().map(String::as_str).filter(|name| !name.is_empty())
     }
 
-    pub fn position(&self, name: &str) -> Result<usize> {
-        self.header.iter().position(|known| known.to_lowercase() == name.to_lowercase()).ok_or_else(|| {
-            let names: Vec<&str> = self.names().collect();
-            Error::new(format!("the header has no column `{name}`, only: {}", names.join(", ")))
-                .at_line(self.header_line)
-                .hint("the first line must name the columns, so delete any title above them")
-                .suggest(name, names)
-        })
+    /// After an error, the table has lost its place.
+    pub fn position(&mut self, name: &str) -> Result<usize> {
+        let is_it = |known: &str| known.trim().to_lowercase() == name.to_lowercase();
+        if let Some(at) = self.header.iter().position(|known| is_it(known)) {
+            return Ok(at);
+        }
+        let names: Vec<&str> = self.names().collect();
+        let error = Error::new(format!("the header has no column `{name}`, only: {}", names.join(", ")))
+            .at_line(self.header_line)
+            .hint("the first line must name the columns")
+            .suggest(name, names);
+        for _ in 0..MAX_TITLE_ROWS {
+            if self.advance().unwrap_or(false) && self.record.iter().any(is_it) {
+                return Err(error.hint(self.title_hint()));
+            }
+        }
+        Err(error)
+    }
+
+    /// For when this record seems to be the real header.
+    fn title_hint(&self) -> String {
+        let line = self.line();
+        format!(
+            "if line {line} names the columns, delete the title above it, or add csv_settings (skiprows = {}) to the kind",
+            line - 1
+        )
     }
 
     pub fn next_row(&mut self) -> Result<Option<Row<'_>>> {
@@ -199,9 +238,11 @@ impl<'a> Table<'a> {
         if let Some((at, _)) =
             self.record.iter().enumerate().find(|(at, cell)| unnamed(*at) && !cell.trim().is_empty())
         {
-            let hint = match self.names().count() {
-                1 => "the first line must name the columns, so delete any title above them",
-                _ => "name every column, and put quotes around a value that has the delimiter in it",
+            let quote = "name every column, and put quotes around a value that has the delimiter in it";
+            let hint = match (self.names().count(), self.has_read_a_row) {
+                (1, _) => self.title_hint(),
+                (_, false) => format!("{quote}; {}", self.title_hint()),
+                (_, true) => quote.into(),
             };
             let cause = format!(
                 "field {} has a value, but the header on line {} has no name for it",
@@ -210,28 +251,25 @@ impl<'a> Table<'a> {
             );
             return Err(Error::new(cause).at_line(self.line()).hint(hint));
         }
+        self.has_read_a_row = true;
         Ok(Some(Row { table: self }))
     }
 
-    /// The reader takes all that follows a quote that is never closed as one cell.
-    fn check_quotes(&self) -> Result<()> {
-        let from = self.record.position().map_or(0, |position| position.byte() as usize);
-        if (self.reader.position().byte() as usize) < self.text.len() {
-            return Ok(());
-        }
-        // An open quote would swallow one more record too.
-        let longer = [&self.text.as_bytes()[from..], &[self.terminator, b'x']].concat();
-        if self.builder.from_reader(&longer[..]).byte_records().count() == 1 {
+    fn read_record(&mut self) -> Result<bool> {
+        let read = self.reader.read_record(&mut self.record);
+        let lines = self.reader.get_mut();
+        let found = read.map_err(|error| lines.failure.take().unwrap_or_else(|| Error::new(error)))?;
+        // The reader takes all that follows a quote that is never closed as one cell.
+        if found && lines.is_spent {
             let hint = "a quote within a value is written twice, with quotes around the whole value";
             return Err(Error::new("a quote is never closed").at_line(self.line()).hint(hint));
         }
-        Ok(())
+        Ok(found)
     }
 
     /// Moves to the next record that is not blank.
     fn advance(&mut self) -> Result<bool> {
-        while self.reader.read_record(&mut self.record).map_err(Error::new)? {
-            self.check_quotes()?;
+        while self.read_record()? {
             if (self.keeps_empty_rows && self.record.len() > 1)
                 || self.record.iter().any(|cell| !cell.trim().is_empty())
             {
@@ -241,11 +279,10 @@ impl<'a> Table<'a> {
         Ok(false)
     }
 
-    /// The reader's own count is off after blank lines and with CRLF.
+    /// Where the record starts. The reader's own count is off after blank lines and with CRLF.
     fn line(&self) -> u32 {
-        let from = self.record.position().map_or(0, |position| position.byte() as usize);
-        let blanks = self.text.bytes().skip(from).take_while(|byte| b"\r\n".contains(byte)).count();
-        crate::files::line_at(self.text, from + blanks)
+        let within = self.record.as_slice().matches('\n').count() as u32;
+        self.reader.get_ref().line.saturating_sub(within).max(1)
     }
 }
 
@@ -260,7 +297,6 @@ impl Row<'_> {
         cell.strip_prefix(quote).and_then(|rest| rest.strip_suffix(quote)).unwrap_or(cell)
     }
 
-    /// Counts from the top of the file, so it is for errors only.
     pub fn line(&self) -> u32 {
         self.table.line()
     }

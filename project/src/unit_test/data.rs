@@ -122,8 +122,9 @@ fn csv_rows(text: &str, settings: &Value) -> Result<Vec<Row>> {
         csv.set(name, &yaml::plain(value))?;
     }
     let mut table = Table::open(text, &csv)?;
+    let names: Vec<String> = table.names().map(str::to_lowercase).collect();
     let names: Vec<_> =
-        table.names().map(|name| Ok((name.to_lowercase(), table.position(name)?))).collect::<Result<_>>()?;
+        names.into_iter().map(|name| table.position(&name).map(|at| (name, at))).collect::<Result<_>>()?;
     let mut rows = Vec::new();
     while let Some(row) = table.next_row()? {
         rows.push(names.iter().map(|(name, at)| (name.clone(), scalar(row.cell(*at)))).collect());

@@ -16,10 +16,12 @@ fn read(kind: &str, columns: &str, csv: &str) -> Vec<String> {
         .iter()
         .map(|column| format!("{} {}", column.name, column.data_type))
         .collect::<Vec<_>>();
-    let text = seed::read_text(&model, &config).unwrap();
-    let rows = seed::rows(&model, &text)
-        .map(|row| row.unwrap().into_iter().map(|cell| cell.unwrap_or("~".into())).collect());
-    [header].into_iter().chain(rows).map(|cells| cells.join("|")).collect()
+    let mut rows = seed::Rows::open(&model, seed::read_text(&model, &config).unwrap()).unwrap();
+    let (mut lines, mut cells) = (vec![header.join("|")], Vec::new());
+    while rows.read(|_, cell| cells.push(cell.unwrap_or("~".into()).into_owned())).unwrap() {
+        lines.push(std::mem::take(&mut cells).join("|"));
+    }
+    lines
 }
 
 fn error(columns: &str, csv: &str) -> String {
@@ -84,6 +86,33 @@ fn settings_are_followed() {
 }
 
 #[test]
+fn a_title_and_the_order_of_dates_can_be_stated() {
+    let csv = "Sales, March\n\nday\n04/03/2025\n";
+    assert_eq!(read("csv_settings (skiprows = 2, dayfirst = true)", "day DATE", csv)[1..], ["2025-03-04"]);
+    assert_eq!(read("csv_settings (skiprows = 1, dayfirst = false)", "day DATE", csv)[1..], ["2025-04-03"]);
+}
+
+#[test]
+fn a_large_seed_is_read_in_pieces_that_are_all_checked() {
+    let cell = format!("{}\n.", "€".repeat(999));
+    let csv = format!("text\n{}", format!("\"{cell}\"\n").repeat(800));
+    assert_eq!(read("", "", &csv)[1..], vec![cell; 800]);
+
+    let folder = folder(&[("models/a/s.sql", &model("", "")), ("seeds/s.csv", &csv)]);
+    let config = config(folder.path(), &[]).unwrap();
+    let model = Project::load(&config).unwrap().models.remove(0);
+    let text = || seed::read_text(&model, &config).unwrap();
+    assert_eq!(text().count(), 3);
+    let mut rows = seed::Rows::open(&model, Box::new(text().take(2))).unwrap();
+    let end = std::iter::repeat_with(|| rows.read(|_, _| {})).find(|read| *read != Ok(true));
+    assert!(end.unwrap().unwrap_err().cause.contains("is not whole"));
+
+    let mut begun = text();
+    std::fs::write(folder.path().join("seeds/s.csv"), csv.replace('.', "!")).unwrap();
+    assert!(begun.next().unwrap().unwrap_err().cause.contains("has changed"));
+}
+
+#[test]
 fn what_cannot_be_read_right_is_refused_with_its_cause() {
     for (columns, csv, expected) in [
         (
@@ -94,15 +123,20 @@ fn what_cannot_be_read_right_is_refused_with_its_cause() {
         (
             "",
             "Sales 2025,,\na,b,c\n1,2,3\n",
-            "2: field 2 has a value, but the header on line 1 has no name for it\n  hint: the first line",
+            "2: field 2 has a value, but the header on line 1 has no name for it\n  hint: if line 2 names the columns, delete the title above it, or add csv_settings (skiprows = 1)",
         ),
-        ("a INT", "Sales\na\n1\n", "1: the header has no column `a`"),
+        (
+            "a INT",
+            "Sales\n\na\n1\n",
+            "1: the header has no column `a`, only: Sales\n  hint: if line 3 names the columns",
+        ),
         (
             "d DATE",
             "d\r\n\r\n01/01/2025\r\n01/02/2025\r\n",
-            "4: cannot tell the day from the month in `01/02/2025`",
+            "4: cannot tell the day from the month in `01/02/2025`, in the column `d`\n  hint: write dates as 2025-03-21; or add csv_settings (dayfirst = true)",
         ),
         ("n INT", "n\n1\n\"1,200\"\n", "3: the column `n` cannot hold `1,200`"),
+        ("t TEXT, n INT", "t,n\n\"a\nb\",1\n\"c\r\nd\",x", "4: the column `n` cannot hold `x`"),
         ("d DATE", "d\n2025-02-30\n", "2: the column `d` cannot hold `2025-02-30`"),
         ("", "a,b\n1,\"x\n2,y\n", "2: a quote is never closed"),
         ("", "a,b\n1,\"x\n2,\"\"\n", "2: a quote is never closed"),
