@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 
+from breadth import breadth
 from compared import source, write_models
 from dbt_loading import dbt_loading
 from harness import Project, project
@@ -140,4 +141,5 @@ WORKLOADS: dict[str, Callable[[], Results]] = {
     "restatement": restatement,
     "loading": loading,
     "dbt": dbt_loading,
+    "breadth": breadth,
 }
