@@ -146,7 +146,7 @@ impl Course {
     fn attend(&mut self, ledger: &mut Ledger, graph: &Graph, job: JobId) {
         if self.jobs.insert(job) && !ledger.is_attended(job) {
             let views = ledger.environments.get(&graph.environment).map(|environment| environment.id);
-            ledger.revive(job, |table| graph.nodes.contains_key(&table) || Some(table) == views);
+            ledger.revive(job, graph.nodes.keys().copied().chain(views));
         }
     }
 }

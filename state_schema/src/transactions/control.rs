@@ -68,12 +68,15 @@ impl Ledger {
     }
 
     /// Gives the failed batches of a job that nobody attends one more try.
-    pub fn revive(&mut self, job: JobId, tables: impl Fn(TableId) -> bool) {
-        let failed = self.batches().filter(|(table, batch)| {
-            tables(*table) && batch.jobs.contains(&job) && batch.fault().is_some() && !is_unsettled(batch)
-        });
-        let failed: Vec<(TableId, BatchId)> = failed.map(|(table, batch)| (table, batch.id)).collect();
-        failed.into_iter().for_each(|(table, id)| self.requeue(table, id));
+    pub fn revive(&mut self, job: JobId, tables: impl IntoIterator<Item = TableId>) {
+        for table in tables {
+            let failed =
+                self.progress(table).batches.iter().filter(|batch| {
+                    batch.jobs.contains(&job) && batch.fault().is_some() && !is_unsettled(batch)
+                });
+            let failed: Vec<BatchId> = failed.map(|batch| batch.id).collect();
+            failed.into_iter().for_each(|id| self.requeue(table, id));
+        }
     }
 
     fn requeue(&mut self, table: TableId, id: BatchId) {

@@ -222,7 +222,7 @@ impl Ledger {
                 .filter(|batch| wanted.overlaps(batch.range) && !batch.jobs.contains(&job));
             others.for_each(|batch| batch.jobs.push(job));
             // This plan may be what repairs them.
-            self.revive(job, |other| other == table);
+            self.revive(job, [table]);
         }
     }
 
