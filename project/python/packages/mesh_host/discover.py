@@ -52,11 +52,13 @@ def load(request: dict[str, Any]) -> Any:
             both = f"{entries[entry.key]['module']} and {entry.module}"
             raise Unusable(f"`{entry.key}` is defined in both {both}", "rename one of them")
         module, line = sources.get(entry.module), _first_line(entry.code)
-        reach = Reach(sources, module, line) if module else None
+        reach = Reach(sources, module, module.statement_at(line)) if module else None
         if entry.key.startswith("model:") and reach:
             # Parents come first: what merely runs on import may name another model's.
             models.append(_model(entry, reach, line, request["dialect"]))
             reach.add_import_effects(entry.module)
+        if reach:
+            reach.add_registered(entry.module)
         entries[entry.key] = {
             "module": entry.module,
             "digest": reach.digest() if reach else "",

@@ -7,9 +7,12 @@ or to a comment, rebuilds nothing.
 from __future__ import annotations
 
 import ast
+import decimal
 import hashlib
 import importlib.util
+import sys
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 
 DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
@@ -33,6 +36,9 @@ class Module:
             if not names and not _is_docstring(statement):
                 self.loose.append(statement)
 
+    def statement_at(self, line: int) -> ast.stmt:
+        return next(statement for statement in self.tree.body if (statement.end_lineno or 0) >= line)
+
     def imports(self, node: ast.AST) -> Iterator[tuple[str, str, str | None]]:
         """Each name that an import binds, with its module and the name within that."""
         if isinstance(node, ast.Import):
@@ -52,6 +58,9 @@ class Sources:
     def __init__(self, root: Path) -> None:
         self.root = root
         self.read: dict[str, Module | None] = {}
+        self.needed_by = cache(self._needed_by)
+        self.import_effects = cache(self._import_effects)
+        self.value = cache(self._value)
 
     def get(self, name: str) -> Module | None:
         if name not in self.read:
@@ -60,7 +69,7 @@ class Sources:
             self.read[name] = Module(name, files[0]) if name and files else None
         return self.read[name]
 
-    def needed_by(self, name: str) -> list[str]:
+    def _needed_by(self, name: str) -> list[str]:
         """The modules that importing this one can import, itself included."""
         found: set[str] = set()
         pending = [name]
@@ -75,22 +84,46 @@ class Sources:
                         pending.append(f"{other}.{member}" if member else other)
         return sorted(found)
 
+    def _value(self, module: str, name: str) -> str | None:
+        """A digest of a global that is plain data. It is the same wherever the project is checked out."""
+        try:
+            text = _data(getattr(sys.modules.get(module), name))
+        except (AttributeError, TypeError, RecursionError):
+            return None
+        return hashlib.sha256(text.replace(ascii(str(self.root))[1:-1], "").encode()).hexdigest()
+
+    def _import_effects(self, name: str) -> list[tuple[Module, ast.stmt, set[ast.stmt]]]:
+        """The statements that run code when a module is imported, each with the state that it reaches."""
+        return [
+            (module, statement, set(filter(_holds_state, Reach(self, module, statement).statements)))
+            for module in filter(None, map(self.get, self.needed_by(name)))
+            for statement in module.tree.body
+            if _has_effect(module, statement) or (isinstance(statement, ast.ClassDef) and statement.bases)
+        ]
+
 
 class Reach:
-    """The top-level statements that the one at `line` of a module depends on."""
+    """The top-level statements that one of them depends on."""
 
-    def __init__(self, sources: Sources, module: Module, line: int) -> None:
+    def __init__(self, sources: Sources, module: Module, start: ast.stmt) -> None:
         self.sources = sources
         self.statements: dict[ast.stmt, Module] = {}
         self.foreign: set[str] = set()
         self.names: set[tuple[str, str | None]] = set()
-        self.statement(module, next(s for s in module.tree.body if (s.end_lineno or 0) >= line))
+        self.statement(module, start)
 
     def add_import_effects(self, name: str) -> None:
         """Adds whatever importing a module runs, since it may fill a registry that is read later."""
-        for module in filter(None, map(self.sources.get, self.sources.needed_by(name))):
-            for statement in module.tree.body:
-                if statement in module.loose or _calls_on_import(statement):
+        for module, statement, _ in self.sources.import_effects(name):
+            if _has_effect(module, statement):
+                self.statement(module, statement)
+
+    def add_registered(self, name: str) -> None:
+        """Adds only the part of that, subclasses included, which touches state that is reached."""
+        count = 0
+        while count < (count := len(self.statements)):
+            for module, statement, state in self.sources.import_effects(name):
+                if any(holder in self.statements for holder in state):
                     self.statement(module, statement)
 
     def statement(self, module: Module, statement: ast.stmt) -> None:
@@ -133,8 +166,17 @@ class Reach:
             for node in _walk(statement):
                 yield module, node
 
+    def values(self) -> list[str]:
+        """What the reached globals hold after the import, which may come from a file or the environment."""
+        names = {(module.name, node.id) for module, node in self.nodes() if isinstance(node, ast.Name)}
+        found = []
+        for module, name in sorted(names):
+            if not name.startswith("__") and (value := self.sources.value(module, name)):
+                found.append(f"{module}.{name}={value}")
+        return found
+
     def digest(self) -> str:
-        parts = [_shape(statement) for statement in self.statements] + sorted(self.foreign)
+        parts = [_shape(statement) for statement in self.statements] + sorted(self.foreign) + self.values()
         return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:32]
 
 
@@ -148,6 +190,31 @@ def _bound_names(statement: ast.stmt) -> list[str]:
     if isinstance(statement, ast.Assign) and all(isinstance(t, ast.Name) for t in statement.targets):
         return [target.id for target in statement.targets if isinstance(target, ast.Name)]
     return []
+
+
+def _data(value: object) -> str:
+    if value is None or type(value) in (str, bytes, bool, int, float, decimal.Decimal):
+        return ascii(value)
+    if isinstance(value, dict):
+        return "{" + _data(list(value.items())) + "}"
+    if isinstance(value, (list, tuple)):
+        return "[" + ",".join(map(_data, value)) + "]"
+    if isinstance(value, (set, frozenset)):
+        return "{" + ",".join(sorted(map(_data, value))) + "}"
+    raise TypeError("not plain data")
+
+
+def _holds_state(statement: ast.stmt) -> bool:
+    """Whether it makes something that other code could register with."""
+    if isinstance(statement, (ast.Assign, ast.AnnAssign)):
+        return not isinstance(statement.value, ast.Constant)
+    return isinstance(statement, ast.ClassDef) or (
+        isinstance(statement, DEFINITIONS) and _calls_on_import(statement)
+    )
+
+
+def _has_effect(module: Module, statement: ast.stmt) -> bool:
+    return statement in module.loose or _calls_on_import(statement)
 
 
 def _calls_on_import(statement: ast.stmt) -> bool:

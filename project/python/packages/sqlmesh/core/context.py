@@ -5,7 +5,7 @@ from __future__ import annotations
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
-from mesh_host import channel, frames
+from mesh_host import channel, fetch
 from sqlmesh.utils.date import to_datetime
 
 if TYPE_CHECKING:
@@ -25,11 +25,11 @@ class EngineAdapter:
         return str(query.sql(dialect=self.dialect, identify=quote_identifiers))
 
     def fetchdf(self, query: Any, quote_identifiers: bool = False) -> pandas.DataFrame:
-        frame: pandas.DataFrame = frames.fetch_frame(self._sql(query, quote_identifiers))
+        frame: pandas.DataFrame = fetch.frame_of(self._sql(query, quote_identifiers))
         return frame
 
     def fetchall(self, query: Any, quote_identifiers: bool = False) -> list[tuple[Any, ...]]:
-        return frames.fetch(self._sql(query, quote_identifiers))[1]
+        return fetch.rows_of(self._sql(query, quote_identifiers))[1]
 
     def fetchone(self, query: Any, quote_identifiers: bool = False) -> tuple[Any, ...] | None:
         return next(iter(self.fetchall(query, quote_identifiers)), None)
