@@ -43,7 +43,7 @@ make_venv() {
   local dir=$1
   shift
   python3 -m venv "$dir"
-  "$dir/bin/pip" install --quiet --no-compile "$@"
+  "$dir/bin/pip" install --quiet "$@"
 }
 
 port_is_open() { (exec 3<>"/dev/tcp/127.0.0.1/$1") 2>/dev/null; }
