@@ -26,7 +26,7 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
             environment.models.to_string(),
             environment.updated_at.to_string(),
             expires,
-            changes.join(", "),
+            if environment.unfinished { "its first plan is unfinished".into() } else { changes.join(", ") },
         ]
     });
     match (args.json, environments.is_empty()) {

@@ -156,6 +156,27 @@ fn environments_show_how_they_differ_and_a_job_can_be_cancelled() {
     );
 }
 
+#[test]
+fn an_unfinished_environment_is_listed_and_the_board_follows_a_pasted_link() {
+    let project = shop(Engine::DuckDb, "-cents");
+    project.try_mesh(&format!("plan dev --auto-apply --execution-time {NOW}")).exited(3);
+    project.mesh("environments").says("its first plan is unfinished");
+    let (_server, address) = serve(&project);
+    let mut browser = Browser::open(&format!("http://{address}/#environments"));
+    browser.see(".card", "Its first plan is unfinished");
+    browser.click(".card a", "Backfills");
+    browser.see(".corner", "2 models");
+
+    let start = mesh_time::parse_time("2025-03-07", 0).unwrap();
+    browser
+        .visit(&format!("http://{address}/#board?env=dev&q=totals&zoom={start}_{}", start + mesh_time::DAY));
+    browser.see(".corner", "1 model");
+    let ([_, y, _, height], [x, _, width, _]) = (browser.see(".name", "totals"), browser.see(".tracks", ""));
+    let near_the_left = (x + width * 0.1, y + height / 2.0);
+    browser.drag(near_the_left, near_the_left);
+    browser.see("footer [role=status]", "shop.totals, 2025-03-07");
+}
+
 fn status(address: &str, request: &str, headers: &str) -> u16 {
     let mut stream = std::net::TcpStream::connect(address).unwrap();
     let body = r#"{"job": 1}"#;

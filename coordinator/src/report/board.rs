@@ -1,11 +1,11 @@
 //! Each model's ranges, for drawing. Times are milliseconds here, since they become pixels.
 
-use mesh_state::{BatchId, Class, Graph, Ledger, TableId, Ticks, Work};
+use mesh_state::{BatchId, Class, Ledger, Schedule, TableId, Work};
 use mesh_time::{Millis, Offset, Range, RangeSet, Unit};
 use serde::Serialize;
 
-use super::status::model_status;
-use super::{BatchReport, Condition, Span, Stage};
+use super::status::{model_statuses, planned};
+use super::{BatchReport, Condition, ModelStatus, Span, Stage};
 
 type Bounds = [Millis; 2];
 
@@ -37,29 +37,16 @@ pub struct OpenBatch {
 
 /// Parents come first. While a plan is being applied, the tables are those that it is filling.
 pub fn board(ledger: &Ledger, environment: &str, now: Millis) -> Vec<BoardRow> {
-    let planned = ledger
-        .jobs
-        .values()
-        .filter(|job| job.environment == environment)
-        .filter_map(|job| job.release.as_ref());
-    let Some(release) = planned.last().or(ledger.environment(environment).map(|found| &found.release)) else {
-        return Vec::new();
-    };
-    let graph = Graph::new(ledger, environment, release);
-    let (mut ticks, jobs) = (Ticks::at(now), ledger.jobs.iter().map(|(id, _)| *id).collect());
-    let is_own = |table: &&TableId| {
-        let version = ledger.version_in(release, &graph.nodes[table].version.model);
-        version.is_some_and(|version| version.table == Some(**table))
-    };
-    let row = |table: &TableId| {
-        let status = model_status(ledger, &graph, *table, &jobs, &mut ticks);
-        let (progress, schedule) = (ledger.progress(*table), &graph.nodes[table].version.schedule);
+    let current = ledger.environment(environment).map(|found| &found.release);
+    let Some(release) = planned(ledger, environment).or(current) else { return Vec::new() };
+    let row = |table: TableId, schedule: &Schedule, status: ModelStatus| {
+        let progress = ledger.progress(table);
         let bounds = |span: Span| [span.start.0, span.end.0];
         let ranges = |set: &RangeSet| {
             set.iter().filter(|_| status.covers.is_some()).map(|Range { start, end }| [start, end]).collect()
         };
         let batches = progress.batches.iter().map(|batch| {
-            let report = BatchReport::open(ledger, *table, batch);
+            let report = BatchReport::open(ledger, table, batch);
             let range = report.range.filter(|_| batch.work == Work::Load && status.covers.is_some());
             OpenBatch { id: batch.id, state: report.state, range: range.map(bounds) }
         });
@@ -82,5 +69,5 @@ pub fn board(ledger: &Ledger, environment: &str, now: Millis) -> Vec<BoardRow> {
             batches_left: status.batches_left,
         }
     };
-    graph.order.iter().filter(is_own).map(row).collect()
+    model_statuses(ledger, environment, release, now, row)
 }

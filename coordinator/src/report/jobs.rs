@@ -1,9 +1,9 @@
-//! Jobs, environments, and who did what.
+//! Jobs, and who did what.
 
 use std::collections::BTreeSet;
 
 use mesh_state::store::Store;
-use mesh_state::{JobId, JobKind, Ledger, PROD, TableId, Work};
+use mesh_state::{JobId, JobKind, Ledger, TableId, Work};
 use mesh_time::Millis;
 use serde::Serialize;
 
@@ -129,53 +129,4 @@ pub async fn events(store: &dyn Store, limit: usize) -> Result<Vec<EventReport>>
     Ok(events
         .map(|e| EventReport { at: Time(e.at), by: e.by, action: e.action, job: e.job, detail: e.detail })
         .collect())
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct EnvironmentReport {
-    pub name: String,
-    pub generation: u64,
-    pub models: usize,
-    pub updated_at: Time,
-    pub expires_at: Option<Time>,
-    /// How it differs from prod.
-    pub added: Vec<String>,
-    pub removed: Vec<String>,
-    pub modified: Vec<String>,
-}
-
-/// Prod comes first.
-pub fn environments(ledger: &Ledger) -> Vec<EnvironmentReport> {
-    let prod = ledger.prod().cloned().unwrap_or_default();
-    let live = ledger.environments.iter().filter(|(_, environment)| !environment.retired);
-    let mut reports: Vec<EnvironmentReport> = live
-        .map(|(name, environment)| {
-            let own = &environment.release;
-            let differs = |model: &&String| {
-                let identity = |release| {
-                    ledger
-                        .version_in(release, model)
-                        .map(|version| (&version.fingerprint, &version.definition))
-                };
-                prod.models.contains_key(*model) && identity(own) != identity(&prod)
-            };
-            EnvironmentReport {
-                name: name.clone(),
-                generation: own.generation,
-                models: own.models.len(),
-                updated_at: Time(environment.updated_at),
-                expires_at: environment.expires_at.map(Time),
-                added: own.models.keys().filter(|model| !prod.models.contains_key(*model)).cloned().collect(),
-                removed: prod
-                    .models
-                    .keys()
-                    .filter(|model| !own.models.contains_key(*model))
-                    .cloned()
-                    .collect(),
-                modified: own.models.keys().filter(differs).cloned().collect(),
-            }
-        })
-        .collect();
-    reports.sort_by_key(|report| report.name != PROD);
-    reports
 }

@@ -2,6 +2,8 @@
 
 mod batches;
 mod board;
+mod environments;
+mod failure;
 mod jobs;
 mod metrics;
 mod status;
@@ -12,11 +14,11 @@ use serde::{Serialize, Serializer};
 
 pub use batches::{AttemptLog, BatchReport, Stage, StepLog, batches, describe_work, logs};
 pub use board::{BoardRow, board};
-pub use jobs::{
-    EnvironmentReport, EventReport, JobReport, TableWork, environments, events, jobs, table_work, time_left,
-};
+pub use environments::{EnvironmentReport, environments};
+pub use failure::failure_text;
+pub use jobs::{EventReport, JobReport, TableWork, events, jobs, table_work, time_left};
 pub use metrics::metrics;
-pub use status::{Condition, ModelStatus, Status, calendar, failure_text, status};
+pub use status::{Condition, ModelStatus, Status, calendar, status};
 
 /// An instant, which reads as an RFC 3339 time in JSON.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

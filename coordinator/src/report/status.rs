@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use mesh_state::{Class, Due, Graph, JobId, Ledger, Progress, Schedule, TableId, Ticks};
+use mesh_state::{Class, Due, Graph, JobId, Ledger, Progress, Release, Schedule, TableId, Ticks};
 use mesh_time::{Millis, Range, RangeSet};
 use serde::Serialize;
 
@@ -57,24 +57,12 @@ pub struct ModelStatus {
 
 /// The status at `now`. Jobs and batches are those of all environments, since they share slots.
 pub fn status(ledger: &Ledger, environment: &str, now: Millis, slots: usize) -> Result<Status> {
-    let planned = ledger
-        .jobs
-        .values()
-        .filter(|job| job.environment == environment)
-        .find_map(|job| job.release.as_ref());
-    let release = match (ledger.require_environment(environment), planned) {
+    let release = match (ledger.require_environment(environment), planned(ledger, environment)) {
         (Ok(environment), _) => &environment.release,
         (Err(_), Some(planned)) => planned,
         (Err(error), None) => return Err(error.into()),
     };
-    let graph = Graph::new(ledger, environment, release);
-    let (mut ticks, jobs) = (Ticks::at(now), ledger.jobs.iter().map(|(id, _)| *id).collect());
-    let own = graph.order.iter().filter(|table| {
-        ledger
-            .version_in(release, &graph.nodes[table].version.model)
-            .is_some_and(|v| v.table == Some(**table))
-    });
-    let models = own.map(|table| model_status(ledger, &graph, *table, &jobs, &mut ticks)).collect();
+    let models = model_statuses(ledger, environment, release, now, |_, _, status| status);
     let open = ledger.batches().map(|(table, batch)| BatchReport::open(ledger, table, batch));
     let (failed, running) =
         open.filter(|batch| batch.state != Stage::Queued).partition(BatchReport::has_failed);
@@ -88,7 +76,33 @@ pub fn status(ledger: &Ledger, environment: &str, now: Millis, slots: usize) -> 
     })
 }
 
-pub(super) fn model_status(
+/// The release that an unfinished plan is filling for an environment.
+pub(super) fn planned<'a>(ledger: &'a Ledger, environment: &str) -> Option<&'a Release> {
+    let jobs = ledger.jobs.values().filter(|job| job.environment == environment);
+    jobs.filter_map(|job| job.release.as_ref()).last()
+}
+
+/// A report on each of a release's own tables, parents first.
+pub(super) fn model_statuses<T>(
+    ledger: &Ledger,
+    environment: &str,
+    release: &Release,
+    now: Millis,
+    report: impl Fn(TableId, &Schedule, ModelStatus) -> T,
+) -> Vec<T> {
+    let graph = Graph::new(ledger, environment, release);
+    let (mut ticks, jobs) = (Ticks::at(now), ledger.jobs.iter().map(|(id, _)| *id).collect());
+    let own =
+        graph.order.iter().map(|table| (*table, &graph.nodes[table].version)).filter(|(table, version)| {
+            ledger.version_in(release, &version.model).is_some_and(|own| own.table == Some(*table))
+        });
+    own.map(|(table, version)| {
+        report(table, &version.schedule, model_status(ledger, &graph, table, &jobs, &mut ticks))
+    })
+    .collect()
+}
+
+fn model_status(
     ledger: &Ledger,
     graph: &Graph,
     table: TableId,
@@ -161,37 +175,4 @@ pub fn calendar(progress: &Progress, schedule: &Schedule, range: Range) -> Strin
         }
     };
     (0..cells).map(cell).collect()
-}
-
-/// Names the batch, its cause, what waits for it, and the next step.
-pub fn failure_text(ledger: &Ledger, graph: &Graph, table: TableId, batch: &BatchReport) -> String {
-    let worker = batch.worker.as_ref().map(|worker| format!(", worker {worker}")).unwrap_or_default();
-    let query = batch.query_id.as_ref().map(|id| format!(" (query {id})")).unwrap_or_default();
-    let cause = batch.error.as_deref().unwrap_or_default().replace('\n', "\n    ");
-    let mut text = format!(
-        "{} failed for {} (attempt {}{worker})\n  cause: {cause}{query}",
-        batch.model,
-        batch.what(),
-        batch.attempts
-    );
-    let jobs = ledger.jobs.iter().map(|(id, _)| *id).collect();
-    let below = graph.with_descendants([table].into()).into_iter().filter(|other| *other != table);
-    let waiting: Vec<u64> =
-        below.map(|other| table_work(ledger, other, &jobs).left).filter(|left| *left > 0).collect();
-    if !waiting.is_empty() {
-        let count = |n: u64, one: &str, many: &str| format!("{n} {}", if n == 1 { one } else { many });
-        let (batches, models) =
-            (count(waiting.iter().sum(), "batch", "batches"), count(waiting.len() as u64, "model", "models"));
-        text += &format!("\n  waiting downstream: {batches} of {models}");
-    }
-    let next = match batch.state {
-        Stage::Unsettled => {
-            format!("look at the table, then `mesh resolve {} --committed` or `--not-committed`", batch.id)
-        }
-        _ if batch.work == mesh_state::Work::Views => {
-            format!("if a table already has a view's name, rename or drop it; then `mesh retry {}`", batch.id)
-        }
-        _ => format!("`mesh retry {}` runs it again", batch.id),
-    };
-    text + &format!("\n  hint: `mesh logs {}` shows the SQL; {next}", batch.id)
 }

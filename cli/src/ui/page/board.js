@@ -32,12 +32,10 @@ export function board(root) {
     type: "search",
     placeholder: "Filter models  /",
     "aria-label": "Filter models",
-    value: route().q,
     oninput: () => filter({ q: search.value }),
   });
   const unfinished = h("input", {
     type: "checkbox",
-    checked: !!route().open,
     onchange: () => filter({ open: unfinished.checked ? 1 : null }),
   });
   const tool = (text, label, onclick) => h("button", { "aria-label": label, title: label, onclick }, text);
@@ -221,11 +219,10 @@ export function board(root) {
     const row = rows.find((row) => row.model === chosen?.model);
     if (!row) return;
     const batch = Math.abs(chosen.cursor - anchor) <= slack / 2 && batchAt(row, anchor, slack);
-    go(
-      batch
-        ? { batch: batch.id, model: null, range: null }
-        : { batch: null, model: row.model, range: `${chosen.start}_${chosen.end}` },
-    );
+    const subject = batch
+      ? { batch: batch.id, model: null, range: null }
+      : { batch: null, model: row.model, range: `${chosen.start}_${chosen.end}` };
+    go({ ...subject, zoom: view?.join("_") });
   }
 
   let dragged = null;
@@ -309,7 +306,18 @@ export function board(root) {
   }
 
   const pair = (text) => (/^-?\d{1,14}_-?\d{1,14}$/.test(text) ? text.split("_").map(Number) : null);
-  view = pair(route().zoom);
+
+  /** The filter and the zoom are the address's, also when another is pasted or gone back to. */
+  function follow() {
+    if (!root.isConnected) return removeEventListener("hashchange", follow);
+    const { q = "", open, zoom } = route();
+    clearTimeout(saving);
+    [search.value, unfinished.checked, view] = [q, !!open, pair(zoom)];
+    if (data) choose();
+    draw();
+  }
+  addEventListener("hashchange", follow);
+  follow();
 
   return async function update(at, summary) {
     const version = `${at.env} ${summary.revision} ${Math.floor(Date.now() / 60_000)}`;

@@ -154,7 +154,8 @@ export const environments = listing(
   ],
 );
 
-function environment({ name, models, updated_at, expires_at, added, modified, removed }, opened, diff) {
+function environment(report, opened, diff) {
+  const { name, unfinished, models, updated_at, expires_at, added, modified, removed } = report;
   const changes = Object.entries({ added, modified, removed }).flatMap(([how, models]) =>
     models.map((model) => [how, model]),
   );
@@ -191,10 +192,12 @@ function environment({ name, models, updated_at, expires_at, added, modified, re
       h("h3", null, name),
       h("span.muted", null, about.join(" · ")),
       h("span.spring"),
-      h("a", { href: link({ view: "models", env: name }) }, "Models"),
+      !unfinished && h("a", { href: link({ view: "models", env: name }) }, "Models"),
       h("a", { href: link({ view: "board", env: name }) }, "Backfills"),
     ),
+    unfinished && h("p.muted", null, "Its first plan is unfinished, so it has no views yet"),
     name !== "prod" &&
+      !unfinished &&
       h(
         "p.muted",
         null,
