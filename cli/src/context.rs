@@ -4,12 +4,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use mesh_connection::Secret;
+use mesh_connection::{Connection, Secret};
 use mesh_coordinator::dispatch::{Dns, Fixed, Observer, Settings, Stop, Workers};
 use mesh_coordinator::{Error, Result, Session};
 use mesh_project::Config;
 use mesh_proto::{ClientOptions, ClientTls, WorkerApi};
-use mesh_time::{Millis, Range};
 use tokio::signal::unix::{SignalKind, signal};
 
 /// Gateways limit the embedded worker, so its own capacity never does.
@@ -135,6 +134,17 @@ impl Context {
         Context { embedded: Arc::default(), ..self.clone() }
     }
 
+    /// The workers, for a command that queries the engine and needs no session.
+    pub async fn workers_alone(&self, config: &Arc<Config>) -> Result<Arc<Workers>> {
+        if let Ok(Connection::DuckDb(duckdb)) = config.connection(config.gateway())
+            && duckdb.file().is_some_and(|file| !file.exists())
+        {
+            // Opening it would create it, and hide from state that it had gone missing.
+            self.session()?.refresh().await?;
+        }
+        self.dial(config, &self.workers)
+    }
+
     /// These workers, or with none, one in this process.
     pub fn dial(&self, config: &Arc<Config>, names: &[String]) -> Result<Arc<Workers>> {
         let names: Vec<String> =
@@ -207,57 +217,4 @@ pub fn environment_name(name: &str) -> Result<String> {
 
 pub fn duration(text: &str) -> Result<Duration, mesh_time::Error> {
     mesh_time::parse_duration(text).map(|millis| Duration::from_millis(millis as u64))
-}
-
-/// The dates of a command. Relative ones count from the execution time.
-#[derive(Clone, Debug, Default, clap::Args)]
-pub struct Dates {
-    /// The first date or time, such as 2025-03-01 or '3 days ago'
-    #[arg(short, long, value_name = "DATE")]
-    pub start: Option<String>,
-    /// The last date, which is included; a time is not
-    #[arg(short, long, value_name = "DATE")]
-    pub end: Option<String>,
-    /// The time to take for now
-    #[arg(long, value_name = "TIME")]
-    pub execution_time: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Times {
-    pub start: Option<Millis>,
-    pub end: Option<Millis>,
-    pub execution_time: Millis,
-}
-
-impl Dates {
-    pub fn parse(&self) -> Result<Times> {
-        let now = mesh_time::now();
-        let execution_time =
-            date("--execution-time", &self.execution_time, now, mesh_time::parse_time)?.unwrap_or(now);
-        let start = date("--start", &self.start, execution_time, mesh_time::parse_time)?;
-        let end = date("--end", &self.end, execution_time, mesh_time::parse_end)?;
-        if start.zip(end).is_some_and(|(start, end)| start >= end) {
-            return Err(Error::Usage("--start is not before --end\n  hint: a date as --end includes that day; a time, or `yesterday`, is not included".into()));
-        }
-        Ok(Times { start, end, execution_time })
-    }
-}
-
-impl Times {
-    /// Open where a date was left out.
-    pub fn range(self) -> Range {
-        Range::new(self.start.unwrap_or(Range::ALL.start), self.end.unwrap_or(Range::ALL.end))
-    }
-}
-
-pub fn date(
-    flag: &str,
-    text: &Option<String>,
-    now: Millis,
-    parse: fn(&str, Millis) -> Result<Millis, mesh_time::Error>,
-) -> Result<Option<Millis>> {
-    text.as_deref()
-        .map(|text| parse(text, now).map_err(|error| Error::Usage(format!("{flag}: {error}"))))
-        .transpose()
 }

@@ -3,8 +3,11 @@
 
 mod commands;
 mod context;
+mod dates;
 mod output;
 mod progress;
+mod row_format;
+mod row_source;
 mod ui;
 mod webhook;
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Field};
 use futures::TryStreamExt;
 use mesh_connection::Warehouse;
 use mesh_project::{Model, RenderContext, Rendered, Rows, Source, Stage, Tables};
@@ -111,23 +111,30 @@ impl Scene {
                 )));
             }
         };
+        let columns = self.columns_of(&query, &rendered.pre).await?;
+        if let (true, Source::Query(query)) = (self.model.has_contract(), &rendered.source) {
+            self.model.check_contract(&columns, &self.columns_of(query, &rendered.pre).await?)?;
+        }
+        Ok((rendered, mesh_steps::table_columns(&self.model, &self.warehouse, &columns)))
+    }
+
+    /// The statements in `pre` are run only for a query that fails without them.
+    async fn columns_of(&self, query: &str, pre: &[String]) -> Result<Vec<Column>> {
         let describe = |pre: Vec<String>| {
-            let query = query.clone();
             self.workers.read(move |api| {
-                let (gateway, pre, query) = (self.gateway.clone(), pre.clone(), query.clone());
+                let (gateway, pre, query) = (self.gateway.clone(), pre.clone(), query.to_owned());
                 async move { api.describe(&gateway, &pre, &query).await }
             })
         };
         let described = match describe(Vec::new()).await {
             Err(CallError::Engine(failure))
-                if !rendered.pre.is_empty() && failure.class != mesh_proto::FailureClass::EngineDown =>
+                if !pre.is_empty() && failure.class != mesh_proto::FailureClass::EngineDown =>
             {
-                describe(rendered.pre.clone()).await
+                describe(pre.to_vec()).await
             }
             other => other,
         };
-        let columns = mesh_steps::table_columns(&self.model, &self.warehouse, &described?.columns);
-        Ok((rendered, columns))
+        Ok(described?.columns)
     }
 }
 
@@ -168,29 +175,21 @@ impl Tables for Scene {
     }
 }
 
-/// A whole result as JSON values. Numbers and booleans stay so, and all else is text.
-pub async fn fetch_rows(workers: &Arc<Workers>, gateway: &str, sql: &str) -> Result<Rows, CallError> {
+/// A whole result. Every value is text, so that no digit is lost.
+async fn fetch_rows(workers: &Arc<Workers>, gateway: &str, sql: &str) -> Result<Rows, CallError> {
     let mut batches = workers.any().await?.fetch(gateway, sql).await?;
     let mut rows = Rows::default();
     while let Some(batch) = batches.try_next().await? {
-        let fields = batch.schema().fields().clone();
-        rows.columns =
-            fields.iter().map(|field| Column::new(field.name(), sql_type(field.data_type()))).collect();
-        for row in mesh_proto::rows::to_text(&batch).map_err(Failure::from)? {
-            let value = |(text, field): (Option<String>, &arrow::datatypes::FieldRef)| {
-                let plain = field.data_type().is_numeric() || *field.data_type() == DataType::Boolean;
-                text.map_or(Value::Null, |text| {
-                    plain.then(|| serde_json::from_str(&text).ok()).flatten().unwrap_or(Value::String(text))
-                })
-            };
-            rows.rows.push(row.into_iter().zip(&fields).map(value).collect());
-        }
+        let fields = batch.schema_ref().fields().iter();
+        rows.columns = fields.map(|field| Column::new(field.name(), sql_type(field))).collect();
+        let text = mesh_proto::rows::to_text(&batch).map_err(Failure::from)?;
+        rows.rows.extend(text.into_iter().map(|row| row.into_iter().map(Value::from).collect()));
     }
     Ok(rows)
 }
 
-fn sql_type(data_type: &DataType) -> String {
-    match data_type {
+fn sql_type(field: &Field) -> String {
+    match field.data_type() {
         DataType::Boolean => "BOOLEAN".into(),
         DataType::Date32 | DataType::Date64 => "DATE".into(),
         DataType::Timestamp(_, None) => "TIMESTAMP".into(),
@@ -198,6 +197,8 @@ fn sql_type(data_type: &DataType) -> String {
         DataType::Decimal128(precision, scale) => format!("DECIMAL({precision},{scale})"),
         other if other.is_integer() => "BIGINT".into(),
         other if other.is_floating() => "DOUBLE".into(),
+        // Postgres's has no limit on its digits, so it travels as text.
+        _ if field.metadata().get("sql_type").is_some_and(|named| named == "numeric") => "NUMERIC".into(),
         _ => "VARCHAR".into(),
     }
 }

@@ -158,7 +158,9 @@ impl Model {
     pub fn lost_day_warning(&self, columns: &[Column]) -> Option<String> {
         let named = |name: String| columns.iter().find(|column| column.name.eq_ignore_ascii_case(&name));
         let mut bounded = self.day_bounded_columns().into_iter().filter_map(named);
-        let column = bounded.find(|column| column.data_type.to_lowercase().starts_with("timestamp"))?;
+        let column = bounded.find(|column| {
+            ["timestamp", "datetime"].iter().any(|name| column.data_type.to_lowercase().starts_with(name))
+        })?;
         Some(format!(
             "{}: `{}` is a timestamp, so comparing it with a date drops each batch's last day after midnight; \
              filter it with BETWEEN @start_dt AND @end_dt",

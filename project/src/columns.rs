@@ -30,37 +30,28 @@ impl Tables for KnownColumns {
 impl KnownColumns {
     /// Works out a model's columns from those of its parents, which must have come first.
     pub fn learn(&mut self, model: &Model) -> Option<&[Column]> {
-        let mut columns = model.columns.clone().or_else(|| self.selected(model))?;
-        if let Kind::Scd2(history) = &model.kind {
-            let validity = [&history.valid_from, &history.valid_to];
-            columns.retain(|column| !validity.contains(&&column.name));
-            columns.extend(validity.map(|name| Column::new(name, &history.time_data_type)));
-        }
+        let columns = model.with_validity(model.columns.clone().or_else(|| self.selected(model))?);
         Some(&self.0.entry(model.key()).insert_entry((model.dialect, columns)).into_mut().1)
     }
 
     /// A model's columns with types in `dialect`.
     pub fn get(&self, key: &str, dialect: Dialect) -> Option<Vec<Column>> {
         let (own, columns) = self.0.get(key)?;
-        let translate = |column: &Column| {
-            let known = Some(&column.data_type).filter(|data_type| *data_type != UNKNOWN);
-            let data_type =
-                known.and_then(|data_type| mesh_sql::translate_type(data_type, *own, dialect).ok());
-            Column::new(&column.name, data_type.unwrap_or(UNKNOWN.into()))
-        };
-        Some(columns.iter().map(translate).collect())
+        Some(columns.iter().map(|column| Column::new(&column.name, type_in(column, *own, dialect))).collect())
     }
 
     fn selected(&self, model: &Model) -> Option<Vec<Column>> {
-        let of = |table: &TableName| self.get(&model.key_of(table), model.dialect);
-        let names = |table: &TableName| Some(of(table)?.into_iter().map(|column| column.name).collect());
+        let of = |table: &TableName| self.0.get(&model.key_of(table));
+        let names = |table: &TableName| Some(of(table)?.1.iter().map(|column| column.name.clone()).collect());
         let passed_along = |output: &Output| {
             let origins = &output.inputs.origins;
             let origin = origins.first().filter(|_| origins.len() == 1 && output.expression.is_none())?;
-            of(&origin.table)?
-                .into_iter()
-                .find(|column| column.name == origin.column)
-                .map(|column| column.data_type)
+            let (dialect, columns) = of(&origin.table)?;
+            Some(type_in(
+                columns.iter().find(|column| column.name == origin.column)?,
+                *dialect,
+                model.dialect,
+            ))
         };
         let column = |output: &Output| {
             let data_type = output.data_type.clone().or_else(|| passed_along(output));
@@ -75,7 +66,22 @@ impl KnownColumns {
     }
 }
 
+fn type_in(column: &Column, from: Dialect, to: Dialect) -> String {
+    let known = Some(&column.data_type).filter(|data_type| *data_type != UNKNOWN);
+    known.and_then(|data_type| mesh_sql::translate_type(data_type, from, to).ok()).unwrap_or(UNKNOWN.into())
+}
+
 impl Model {
+    /// The columns of its query, and those that an SCD2 table has besides.
+    pub(crate) fn with_validity(&self, mut columns: Vec<Column>) -> Vec<Column> {
+        if let Kind::Scd2(history) = &self.kind {
+            let validity = [&history.valid_from, &history.valid_to];
+            columns.retain(|column| !validity.contains(&&column.name));
+            columns.extend(validity.map(|name| Column::new(name, &history.time_data_type)));
+        }
+        columns
+    }
+
     /// Its columns in the engine's types, if its own file states them all.
     pub(crate) fn written_columns(&self, engine: Dialect) -> Option<Vec<Column>> {
         let mut known = KnownColumns::default();

@@ -56,7 +56,7 @@ pub trait Tables {
     /// What stands for a model in SQL. `None` leaves the name as it is written.
     fn resolve(&self, model_key: &str) -> Option<Relation>;
     fn columns(&self, model_key: &str) -> Option<Vec<Column>>;
-    /// A round trip to the engine.
+    /// A round trip to the engine. Each value is text, or null.
     fn query(&self, sql: &str) -> Result<Rows, String>;
 }
 

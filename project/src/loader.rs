@@ -67,7 +67,7 @@ pub(crate) fn load(config: &Config, root: &Root) -> Result<Loaded> {
         })?);
     }
     let hooks = hooks(root, library).map_err(|error| error.in_file(&root.config_file))?;
-    Ok(Loaded { models, hooks, warnings: Vec::new() })
+    Ok(Loaded { models, hooks, ..Loaded::default() })
 }
 
 fn in_file<T>(root: &Root, path: &Path, work: impl FnOnce(&str, &str) -> Result<T>) -> Result<T> {

@@ -7,6 +7,7 @@ use globset::Glob;
 use mesh_sql::{Dialect, TableName};
 use serde::{Deserialize, Serialize};
 
+use crate::unit_test::UnitTest;
 use crate::{Config, Error, Model, Result, dbt, loader};
 
 #[derive(Clone, Debug, Default)]
@@ -16,6 +17,8 @@ pub struct Project {
     /// One for each project that has `before_all` or `after_all`.
     pub hooks: Vec<Hooks>,
     pub warnings: Vec<String>,
+    /// The unit tests that are read with the models, as dbt's are.
+    pub(crate) tests: Vec<UnitTest>,
     positions: HashMap<String, usize>,
 }
 
@@ -24,6 +27,7 @@ pub struct Project {
 pub struct Loaded {
     pub models: Vec<Model>,
     pub hooks: Option<Hooks>,
+    pub tests: Vec<UnitTest>,
     pub warnings: Vec<String>,
 }
 
@@ -33,14 +37,16 @@ pub struct Hooks(pub Model);
 
 impl Project {
     pub fn load(config: &Config) -> Result<Project> {
-        let (mut models, mut hooks, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut models, mut hooks, mut tests, mut warnings) =
+            (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for root in &config.roots {
             let loaded = if root.is_dbt { dbt::load(config, root)? } else { loader::load(config, root)? };
             models.extend(loaded.models.into_iter().map(Arc::new));
             hooks.extend(loaded.hooks);
+            tests.extend(loaded.tests);
             warnings.extend(loaded.warnings);
         }
-        let mut project = Project { hooks, warnings, ..Project::new(models)? };
+        let mut project = Project { hooks, tests, warnings, ..Project::new(models)? };
         loader::refine(&mut project, config)?;
         Ok(project)
     }

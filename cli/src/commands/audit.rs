@@ -2,7 +2,8 @@ use mesh_coordinator::plan::Request;
 use mesh_coordinator::{Error, Result};
 use mesh_project::Project;
 
-use crate::context::{Context, Dates};
+use crate::context::Context;
+use crate::dates::Dates;
 use crate::output::{count, finding, indent, print, print_json};
 
 #[derive(clap::Args)]

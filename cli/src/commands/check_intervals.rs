@@ -3,7 +3,8 @@ use mesh_coordinator::{Result, RunRequest};
 use mesh_time::{Range, RangeSet};
 use serde_json::json;
 
-use crate::context::{Context, Dates};
+use crate::context::Context;
+use crate::dates::Dates;
 use crate::output::{cell, print, print_json, table};
 
 #[derive(clap::Args)]

@@ -1,14 +1,13 @@
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
 use mesh_coordinator::Result;
 use mesh_project::Project;
 use mesh_project::unit_test::{self, NewTest};
 
-use super::test::{RowSource, test_engine};
 use crate::context::Context;
 use crate::output::print;
+use crate::row_source::RowSource;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -50,15 +49,11 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
         overwrite: args.overwrite,
         include_ctes: args.include_ctes,
     };
-    let warehouse = RowSource {
-        worker: context.dial(&config, &context.workers)?.any().await?,
-        gateway: gateway.to_owned(),
-        dialect: config.warehouse(gateway)?.dialect,
-    };
-    let (worker, tests) = test_engine(&config, gateway)?;
+    let warehouse = RowSource::warehouse(context, &config, gateway).await?;
+    let tests = RowSource::for_tests(&config, gateway)?;
     let path = warehouse
         .with(|warehouse| tests.with(|tests| unit_test::create(&config, &project, &new, warehouse, tests)));
-    worker.drain(Duration::ZERO).await;
+    tests.close().await;
     let path = path?;
     print(format!("Wrote {}.", path.strip_prefix(&config.root).unwrap_or(&path).display()));
     Ok(())

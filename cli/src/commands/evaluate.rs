@@ -2,7 +2,7 @@ use mesh_coordinator::Result;
 
 use super::render::Target;
 use crate::context::Context;
-use crate::output::RowFormat;
+use crate::row_format::RowFormat;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -1,7 +1,7 @@
 use mesh_coordinator::Result;
 
 use crate::context::Context;
-use crate::output::RowFormat;
+use crate::row_format::RowFormat;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -13,12 +13,6 @@ pub struct Args {
 
 pub async fn run(args: Args, context: &Context) -> Result<()> {
     let config = std::sync::Arc::new(context.config()?);
-    if let Ok(mesh_connection::Connection::DuckDb(duckdb)) = config.connection(config.gateway())
-        && duckdb.file().is_some_and(|file| !file.exists())
-    {
-        // Opening it would create it, and hide from state that it had gone missing.
-        context.session()?.refresh().await?;
-    }
-    let rows = mesh_coordinator::fetch(&config, &context.dial(&config, &context.workers)?, &args.sql).await?;
+    let rows = mesh_coordinator::fetch(&config, &context.workers_alone(&config).await?, &args.sql).await?;
     args.format.print(rows).await
 }

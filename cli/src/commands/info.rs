@@ -34,7 +34,7 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
     if !args.skip_connection {
         session.refresh().await?;
         print("The state database answers.");
-        session.rows("SELECT 1").await?;
+        session.workers().query(session.config.gateway(), "SELECT 1").await?;
         print("The engine answers.");
     }
     Ok(())

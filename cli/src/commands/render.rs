@@ -3,7 +3,8 @@ use mesh_coordinator::{Result, Session};
 use mesh_project::{Model, Project, Source};
 use mesh_time::Range;
 
-use crate::context::{Context, Dates};
+use crate::context::Context;
+use crate::dates::Dates;
 use crate::output::print;
 
 #[derive(clap::Args)]

@@ -3,7 +3,8 @@ use std::time::Duration;
 use mesh_coordinator::{Result, RunRequest};
 
 use super::plan::Pace;
-use crate::context::{Context, Dates, duration};
+use crate::context::{Context, duration};
+use crate::dates::Dates;
 use crate::output::print_conclusion;
 
 #[derive(clap::Args)]

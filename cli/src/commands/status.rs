@@ -3,7 +3,8 @@ use mesh_coordinator::Result;
 use mesh_coordinator::report::{Condition, ModelStatus, status};
 use mesh_time::format_duration;
 
-use crate::context::{Context, date};
+use crate::context::Context;
+use crate::dates::date;
 use crate::output::{cell, count, print, print_json, table};
 
 /// In a larger project, models that are up to date are only counted.

@@ -1,22 +1,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use console::style;
-use mesh_connection::Connection;
 use mesh_coordinator::{Error, Result};
-use mesh_project::unit_test::{Engine, Suite};
-use mesh_project::{Config, Project, Rows};
-use mesh_proto::rows::collect_text;
-use mesh_proto::{CallError, WorkerApi};
-use mesh_sql::Dialect;
-use mesh_worker::Worker;
-use serde_json::{Value, json};
-use tokio::runtime::Handle;
-use tokio::task::block_in_place;
+use mesh_project::unit_test::Suite;
+use mesh_project::{Config, Project};
 
 use crate::context::Context;
 use crate::output::{count, print, printable};
+use crate::row_source::RowSource;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -31,32 +23,45 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<()> {
-    let config = context.config()?;
+    let config = Arc::new(context.config()?);
     let project = Project::load(&config)?;
     let mut suite = Suite::load(&config, &project)?;
     suite.select(&args.tests, &args.patterns)?;
-    print(run_suite(&config, &suite, args.verbose).await?.unwrap_or_else(|| "There are no tests.".into()));
+    print(
+        run_suite(context, &config, &suite, args.verbose)
+            .await?
+            .unwrap_or_else(|| "There are no tests.".into()),
+    );
     Ok(())
 }
 
 /// Runs all the tests, as `plan` does before it looks at state. It writes only to stderr.
-pub async fn run_all(config: &Config, project: &Project) -> Result<()> {
-    if let Some(summary) = run_suite(config, &Suite::load(config, project)?, false).await? {
+pub async fn run_all(context: &Context, config: &Arc<Config>, project: &Project) -> Result<()> {
+    if let Some(summary) = run_suite(context, config, &Suite::load(config, project)?, false).await? {
         tracing::info!("{summary}");
     }
     Ok(())
 }
 
 /// The summary, if there were tests and all of them passed.
-async fn run_suite(config: &Config, suite: &Suite<'_>, verbose: bool) -> Result<Option<String>> {
+async fn run_suite(
+    context: &Context,
+    config: &Arc<Config>,
+    suite: &Suite<'_>,
+    verbose: bool,
+) -> Result<Option<String>> {
     suite.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-    let mut by_gateway: BTreeMap<&str, Vec<_>> = BTreeMap::new();
+    let mut by_gateway: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for test in &suite.tests {
-        by_gateway.entry(test.gateway.as_deref().unwrap_or(config.gateway())).or_default().push(test);
+        let gateway = test.gateway.as_deref().unwrap_or(config.gateway());
+        by_gateway.entry((gateway, test.is_dbt())).or_default().push(test);
     }
     let (mut failures, mut engines) = (Vec::new(), Vec::new());
-    for (gateway, tests) in by_gateway {
-        let (worker, source) = test_engine(config, gateway)?;
+    for ((gateway, is_dbt), tests) in by_gateway {
+        let source = match is_dbt {
+            true => RowSource::warehouse(context, config, gateway).await?,
+            false => RowSource::for_tests(config, gateway)?,
+        };
         for test in tests {
             match source.with(|engine| suite.run(test, engine)) {
                 Ok(()) if verbose => print(format!("{} {}", style("ok").green(), printable(&test.name))),
@@ -64,7 +69,7 @@ async fn run_suite(config: &Config, suite: &Suite<'_>, verbose: bool) -> Result<
                 Err(error) => failures.push(error.to_string()),
             }
         }
-        worker.drain(Duration::ZERO).await;
+        source.close().await;
         engines.push(source.dialect.name());
     }
     engines.dedup();
@@ -77,37 +82,4 @@ async fn run_suite(config: &Config, suite: &Suite<'_>, verbose: bool) -> Result<
         )));
     }
     Ok((!engines.is_empty()).then(|| format!("Passed {tests} on {}.", engines.join(" and "))))
-}
-
-/// A worker of its own on the gateway's `test_connection`, or else on a DuckDB in memory.
-pub fn test_engine(config: &Config, gateway: &str) -> Result<(Arc<Worker>, RowSource)> {
-    let in_memory = || Connection::parse(&json!({"type": "duckdb"}), &config.root);
-    let connection = config.test_connection(gateway)?.map_or_else(in_memory, Ok);
-    let connection = connection.map_err(|error| Error::Usage(error.to_string()))?;
-    let dialect = connection.warehouse().dialect;
-    let worker = Arc::new(Worker::new(move |_| Ok(connection.clone()), 1));
-    Ok((worker.clone(), RowSource { worker, gateway: gateway.to_owned(), dialect }))
-}
-
-/// Answers the queries of code that cannot await.
-pub struct RowSource {
-    pub worker: Arc<dyn WorkerApi>,
-    pub gateway: String,
-    pub dialect: Dialect,
-}
-
-impl RowSource {
-    pub fn with<T>(&self, work: impl FnOnce(Engine) -> T) -> T {
-        let query = |sql: &str| Handle::current().block_on(self.rows(sql)).map_err(|error| error.to_string());
-        block_in_place(|| work(Engine { dialect: self.dialect, query: &query }))
-    }
-
-    async fn rows(&self, sql: &str) -> Result<Rows, CallError> {
-        let rows = collect_text(self.worker.fetch(&self.gateway, sql).await?).await?;
-        let columns = self.worker.describe(&self.gateway, &[], sql).await?.columns;
-        Ok(Rows {
-            columns,
-            rows: rows.into_iter().map(|row| row.into_iter().map(Value::from).collect()).collect(),
-        })
-    }
 }

@@ -270,3 +270,104 @@ fn a_model_whose_columns_come_from_its_parents_rows_is_built_after_them() {
     project.plan("2025-03-03");
     assert_eq!(project.sql("SELECT * FROM shop.child"), ["2"]);
 }
+
+const UNIT_TESTS: &str = r#"unit_tests:
+  - name: adds_up
+    model: totals
+    overrides: {macros: {is_incremental: false}}
+    given:
+      - input: ref('staged')
+        rows: [{shop: a, amount: 1}, {shop: a, amount: 2}, {shop: b, amount: 5}]
+    expect: {format: csv, fixture: totals}
+  - name: takes_only_what_is_new
+    model: totals
+    overrides:
+      macros: {is_incremental: true, label: "'mocked'"}
+      vars: {factor: 10}
+      env_vars: {BONUS: '7'}
+    given:
+      - {input: ref('staged'), format: csv, rows: "shop,amount,at_time\na,1,2025-03-01\na,2,2025-03-03"}
+      - {input: this, rows: [{latest: 2025-03-02}]}
+    expect:
+      rows: [{total: 27, label: mocked, latest: '2025-03-03 00:00:00'}]
+  - name: reads_a_source
+    model: staged
+    given:
+      - {input: "source('raw', 'orders')", format: sql, fixture: orders}
+    expect: {format: sql, rows: select 9 as id}
+"#;
+
+fn with_unit_tests(engine: Engine) -> Project {
+    let project = Project::dbt(engine);
+    project.load_orders(ROUNDS[0].1);
+    project.write("macros/label.sql", "{% macro label(text) %}'{{ text }}'{% endmacro %}");
+    project.write("models/staged.sql", ORDERS);
+    project.write(
+        "models/totals.sql",
+        "{{ config(materialized='incremental') }}
+         select shop, sum(amount) * {{ var('factor', 1) }} + {{ env_var('BONUS', '0') }} as total,
+           max(at_time) as latest, {{ label('real') }} as label from {{ ref('staged') }}
+         {% if is_incremental() %} where at_time > (select max(latest) from {{ this }}) {% endif %}
+         group by shop order by shop",
+    );
+    project.write("models/tests.yml", UNIT_TESTS);
+    project.write("tests/fixtures/totals.csv", "shop,total\nb,5\na,3\n");
+    project.write("tests/fixtures/orders.sql", "select 9 as id");
+    project
+}
+
+fn unit_tests_run_before_anything_is_built(engine: Engine) {
+    let project = with_unit_tests(engine);
+    project.plan("2025-03-03").says("Passed 3 tests");
+    project.edit("models/totals.sql", "sum(amount)", "max(amount)");
+    let failed = project.try_mesh("plan --auto-apply").exited(1);
+    failed.says("1 of 3 tests failed").says("models/tests.yml:2: adds_up");
+}
+
+#[test]
+fn unit_tests_run_before_anything_is_built_on_duckdb() {
+    unit_tests_run_before_anything_is_built(Engine::DuckDb);
+}
+
+#[test]
+fn unit_tests_run_before_anything_is_built_on_postgres() {
+    unit_tests_run_before_anything_is_built(Engine::Postgres);
+}
+
+#[test]
+fn dbt_passes_the_same_unit_tests() {
+    let project = with_unit_tests(Engine::DuckDb);
+    for command in ["run", "test"] {
+        let output = python_program("dbt").arg(command).current_dir(project.path()).output().unwrap();
+        let log = String::from_utf8_lossy(&output.stdout);
+        assert!(output.status.success() && (command == "run" || log.contains("PASS=3")), "{log}");
+    }
+}
+
+fn a_contract_holds_a_query_to_its_types_and_names(engine: Engine) {
+    let project = Project::dbt(engine);
+    project.write(
+        "models/contract.yml",
+        "models: [{name: m, config: {contract: {enforced: true}}, columns: [
+           {name: n, data_type: int}, {name: s, data_type: varchar(5)}, {name: x, data_type: 'numeric(9, 2)'}]}]",
+    );
+    project.write("models/m.sql", "{{ config(materialized='table') }} select * from {{ ref('base') }}");
+    let plan = |columns: &str| {
+        project.write("models/base.sql", &format!("select {columns}, cast('a' as text) as s, 1.5 as x"));
+        project.try_mesh("plan --auto-apply --execution-time 2025-03-03")
+    };
+    plan("cast('1' as text) as n").exited(1).says("models/m.sql").says("the column `n` is");
+    plan("1 as n, 2 as extra").exited(1).says("`extra` is in the query, and not in the enforced contract");
+    plan("1 as n").succeeded();
+    assert_eq!(project.sql("SELECT * FROM $S.m"), ["1,a,1.50"]);
+}
+
+#[test]
+fn a_contract_holds_a_query_to_its_types_and_names_on_duckdb() {
+    a_contract_holds_a_query_to_its_types_and_names(Engine::DuckDb);
+}
+
+#[test]
+fn a_contract_holds_a_query_to_its_types_and_names_on_postgres() {
+    a_contract_holds_a_query_to_its_types_and_names(Engine::Postgres);
+}

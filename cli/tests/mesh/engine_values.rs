@@ -167,3 +167,10 @@ fn a_real_hive_table_becomes_its_first_generation_and_old_ones_are_dropped() {
     assert_eq!(project.sql("SELECT n FROM $S.a ORDER BY n"), ["2", "3", "7"]);
     assert_eq!(tables().len(), 3, "the view, its generation and the one before");
 }
+
+#[test]
+fn csv_tells_null_from_the_empty_string() {
+    let project = Project::new(Engine::DuckDb);
+    let query = r#"SELECT NULL AS a, '' AS b, 'x,"y"' AS c, 'z' AS d"#;
+    assert_eq!(project.sql(query), [r#","","x,""y""",z"#]);
+}

@@ -337,6 +337,25 @@ fn a_plan_warns_of_a_timestamp_that_is_filtered_by_dates() {
 }
 
 #[test]
+fn that_warning_follows_a_column_through_any_number_of_unbuilt_models() {
+    let project = Project::new(Engine::DuckDb);
+    project.source("events", "SELECT TIMESTAMP '2025-03-01 09:00' AS seen, DATE '2025-03-01' AS d");
+    let columns = "seen AS passed, d + INTERVAL 1 HOUR AS computed, d::TIMESTAMP AS widened, seen::DATE AS d";
+    project.model("m0", "kind VIEW", &format!("SELECT {columns} FROM $S_raw.events"));
+    let reader = |name: &str, parent: usize, column: &str| {
+        let query = format!("SELECT * FROM $S.m{parent} WHERE {column} BETWEEN @start_ds AND @end_ds");
+        project.model(name, BY_DAY, &query);
+    };
+    (1..=250).for_each(|n| reader(&format!("m{n}"), n - 1, "d"));
+    let timestamps = ["computed", "passed", "widened"];
+    timestamps.iter().for_each(|column| reader(column, 250, column));
+    let plan = project.json("plan --execution-time 2025-03-02");
+    let warned =
+        plan["warnings"].as_array().unwrap().iter().map(|text| text.as_str().unwrap().split('`').nth(1));
+    assert_eq!(warned.collect::<Vec<_>>(), timestamps.map(Some));
+}
+
+#[test]
 fn explain_shows_the_sql_and_runs_none() {
     let project = project(Engine::DuckDb);
     project.model(

@@ -366,3 +366,96 @@ fn a_model_is_rebuilt_when_code_that_runs_on_import_changes() {
         assert_eq!(project.sql("SELECT CAST(n AS TEXT) FROM shop.m"), [expected]);
     }
 }
+
+#[test]
+fn a_macro_reaches_what_is_registered_and_the_values_of_its_globals() {
+    let mut project = Project::new(Engine::DuckDb);
+    project
+        .write("lib/registry.py", "ALL = {}\ndef register(f):\n    ALL[f.__name__] = f\nclass Rule: pass\n");
+    project.write(
+        "lib/plugin.py",
+        "from lib.registry import Rule, register\n@register\ndef f(): return 1\nclass Own(Rule): n = 10\n",
+    );
+    project.write("rate.json", "100");
+    project.write(
+        "macros/all.py",
+        r#"import json, os, re
+import lib.plugin
+from lib.registry import ALL, Rule
+from sqlmesh import macro
+
+UNUSED = re.compile("a")
+STEP = int(os.environ["STEP"])
+with open("rate.json") as file:
+    RATE = json.load(file)
+
+@macro()
+def total(evaluator):
+    return ALL["f"]() + Rule.__subclasses__()[0].n + RATE + STEP
+"#,
+    );
+    project.model("m", "kind FULL", "SELECT @total() AS n");
+    project.set("STEP", "1000");
+    project.plan(NOW);
+    let is = |project: &Project, expected: &str| {
+        project.plan(NOW);
+        assert_eq!(project.sql("SELECT n FROM shop.m"), [expected]);
+    };
+    project.edit("lib/plugin.py", "return 1", "return 2");
+    is(&project, "1112");
+    project.edit("lib/plugin.py", "n = 10", "n = 20");
+    is(&project, "1122");
+    project.write("rate.json", "200");
+    is(&project, "1222");
+    project.set("STEP", "2000");
+    is(&project, "2222");
+    project.edit("macros/all.py", r#"compile("a")"#, r#"compile("b")"#);
+    assert_eq!(project.json(&format!("plan --execution-time {NOW}"))["work"]["batches"], 0);
+}
+
+fn a_macro_gets_every_digit_of_a_decimal(engine: Engine) {
+    let project = Project::new(engine);
+    project.write(
+        "macros/exact.py",
+        r#"from sqlmesh import macro
+
+@macro()
+def exact(evaluator):
+    if evaluator.runtime_stage == "loading":
+        return "''"
+    row = evaluator.engine_adapter.fetchone("SELECT CAST('12345678901234567.89' AS DECIMAL(38, 2)), TRUE, 2")
+    return f"'{row[0] + 1} {row[1]} {row[2] * 2}'"
+"#,
+    );
+    project.model("m", "kind FULL", "SELECT @exact() AS said");
+    project.plan(NOW);
+    assert_eq!(project.sql("SELECT said FROM $S.m"), ["12345678901234568.89 True 4"]);
+}
+
+#[test]
+fn a_macro_gets_every_digit_of_a_decimal_on_duckdb() {
+    a_macro_gets_every_digit_of_a_decimal(Engine::DuckDb);
+}
+
+#[test]
+fn a_macro_gets_every_digit_of_a_decimal_on_postgres() {
+    a_macro_gets_every_digit_of_a_decimal(Engine::Postgres);
+}
+
+#[test]
+fn a_frame_keeps_its_gaps_its_infinities_and_its_times_before_1970() {
+    let project = Project::new(Engine::DuckDb);
+    let body = r#"    times = pd.to_datetime(["1969-12-31 23:59:59.5", None, "2025-03-01 01:02:03.0"])
+    numbers = pd.array([None, 2**62 + 1, 3], dtype="Int64")
+    return pd.DataFrame({"day": start, "t": times, "d": times, "x": [float("-inf"), 0.1, None], "n": numbers})"#;
+    python_model(&project, "m", r#""t": "timestamp", "d": "date", "x": "double", "n": "bigint""#, body);
+    project.plan("2025-03-02");
+    assert_eq!(
+        project.sql("SELECT t, d, x, n FROM shop.m ORDER BY t"),
+        [
+            "1969-12-31 23:59:59.500,1969-12-31,-inf,",
+            "2025-03-01 01:02:03,2025-03-01,,3",
+            ",,0.1,4611686018427387905"
+        ]
+    );
+}

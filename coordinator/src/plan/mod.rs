@@ -42,6 +42,13 @@ pub struct Request {
     pub starts: BTreeMap<String, Millis>,
 }
 
+impl Request {
+    /// A request that only says where and when.
+    pub fn at(environment: &str, execution_time: Millis) -> Request {
+        Request { environment: environment.into(), execution_time, ..Request::default() }
+    }
+}
+
 pub struct Plan {
     pub request: Request,
     pub proposal: Proposal,

@@ -1,7 +1,9 @@
 //! One project's state and workers, and everything that can be asked of them.
 
+mod audits;
 mod conclude;
 mod draft;
+mod explain;
 mod hooks;
 mod inspect;
 mod janitor;
@@ -23,9 +25,10 @@ use mesh_state::store::{Location, SqlStore, Store};
 use mesh_state::{JobOptions, Ledger, State};
 use mesh_time::Millis;
 
+pub use audits::AuditResult;
 pub use conclude::Conclusion;
-pub use draft::Explanation;
-pub use inspect::{AuditResult, fetch};
+pub use explain::Explanation;
+pub use inspect::fetch;
 pub use janitor::Cleanup;
 pub use run::RunRequest;
 pub use table_diff::{TableDiff, TableDiffRequest};

@@ -13,7 +13,7 @@ use super::package::{self, File, Package};
 use super::properties::{self, Entry, SourceTable};
 use super::settings::items;
 use super::template::{Role, Template};
-use super::{data_test, materialization};
+use super::{data_test, materialization, unit_test};
 use crate::{Config, Error, Hooks, Kind, Loaded, Model, Result, Root, files, yaml};
 
 const RESOURCE_PATHS: [&str; 6] = ["model", "seed", "snapshot", "test", "macro", "analysis"];
@@ -42,7 +42,10 @@ pub(crate) fn load(config: &Config, root: &Root) -> Result<Loaded> {
     let workspace = Workspace::read(config, root)?;
     let (entries, nodes) = rayon::join(|| workspace.entries(), || workspace.nodes());
     let mut warnings = Vec::new();
-    let (nodes, sources) = workspace.describe(nodes?, entries?, &mut warnings)?;
+    let nodes = nodes?;
+    let (unit_tests, entries): (Vec<_>, _) =
+        entries?.into_iter().partition(|entry| entry.list == "unit_tests");
+    let (nodes, sources) = workspace.describe(nodes, entries, &mut warnings)?;
     let nodes = in_order(nodes, |mut node| node.parse(&workspace).map(|()| node))?;
     let enabled = nodes.into_iter().filter(|node| node.config.is_enabled() == Ok(true));
     let (singular, nodes) = enabled.partition(|node| node.resource == Resource::Test);
@@ -51,12 +54,13 @@ pub(crate) fn load(config: &Config, root: &Root) -> Result<Loaded> {
     let mut models = in_order(&graph.nodes, |node| {
         materialization::model(node, &workspace, &graph).map_err(|error| node.locate(error))
     })?;
+    let tests = unit_test::read_all(&unit_tests, &models, &workspace, &graph, &mut warnings)?;
     data_test::attach(singular, &mut models, &workspace, &graph, &mut warnings)?;
     let models = in_order(models, |mut model| match model.analyze() {
         Ok(()) => Ok(model),
         Err(error) => Err(error.in_file(&model.path).at_line(1)),
     })?;
-    Ok(Loaded { models, hooks: workspace.hooks(&graph)?, warnings })
+    Ok(Loaded { models, hooks: workspace.hooks(&graph)?, tests, warnings })
 }
 
 /// Maps in parallel. Of several errors, it is always the first that is reported.
@@ -120,11 +124,12 @@ impl<'a> Workspace<'a> {
             relations: None,
             this: None,
             node: jinja::Json::Null,
+            overrides: Settings::new(),
         }
     }
 
     /// The files of some kinds of resource in every package, each once, with its package.
-    fn files(&self, kinds: &[&str], extensions: &[&str]) -> Result<Vec<(usize, File)>> {
+    pub fn files(&self, kinds: &[&str], extensions: &[&str]) -> Result<Vec<(usize, File)>> {
         let mut found = BTreeMap::new();
         for (index, package) in self.packages.iter().enumerate() {
             for kind in kinds {
@@ -166,8 +171,9 @@ impl<'a> Workspace<'a> {
         for resource in [Resource::Model, Resource::Seed, Resource::Snapshot, Resource::Test] {
             let files =
                 self.files(&[resource.name()], &[if resource == Resource::Seed { "csv" } else { "sql" }])?;
-            let files =
-                files.into_iter().filter(|(_, file)| resource != Resource::Test || !is_generic_test(file));
+            let files = files.into_iter().filter(|(_, file)| {
+                resource != Resource::Test || !(is_generic_test(file) || unit_test::is_fixture(file))
+            });
             found.extend(files.map(|(package, file)| (resource, package, file)));
         }
         let nodes = in_order(found, |(resource, package, file)| {
@@ -202,11 +208,10 @@ impl<'a> Workspace<'a> {
         let described = nodes.iter().enumerate().filter(|(_, node)| node.resource != Resource::Test);
         let mut positions: HashMap<String, Vec<usize>> = HashMap::new();
         described.for_each(|(at, node)| positions.entry(node.name().to_owned()).or_default().push(at));
-        let (mut sources, mut unit_tests) = (Vec::new(), Vec::new());
+        let mut sources = Vec::new();
         for entry in entries {
             let named = positions.get(&entry.name).map_or(&[][..], Vec::as_slice);
             match entry.list {
-                "unit_tests" => unit_tests.push((entry.path, entry.line)),
                 "sources" => {
                     let own = &self.packages[entry.package].settings["sources"];
                     let root = if entry.package == 0 {
@@ -253,12 +258,6 @@ impl<'a> Workspace<'a> {
                     }
                 }
             }
-        }
-        if let Some((path, line)) = unit_tests.first() {
-            warnings.push(format!(
-                "{path}:{line}: dbt's unit tests are not run ({} in all); they affect no table",
-                unit_tests.len()
-            ));
         }
         Ok((nodes, sources))
     }

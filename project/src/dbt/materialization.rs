@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use mesh_sql::{Column, Dialect};
+use mesh_sql::Dialect;
 use mesh_time::{Cron, Unit};
 
 use super::jinja::{Json, Scope};
 use super::loader::{Graph, Workspace};
 use super::node::{Node, Resource};
-use super::seed;
 use super::settings::{Layered, items, members};
 use super::template::{Role, Template};
+use super::{contract, seed};
 use crate::{Body, Error, Kind, Model, OnChange, Result, Scd2, Scd2By, syntax, yaml};
 
 /// Settings of dbt and its adapters that would change what is stored, or where.
@@ -65,11 +65,7 @@ pub fn model(node: &Node, workspace: &Workspace, graph: &Graph) -> Result<Model>
         return Ok(model);
     }
     if config.get("contract").is_some_and(|contract| contract["enforced"] == true) {
-        model.columns = Some(
-            items(node.property("columns"))
-                .map(|column| contracted(column, dialect))
-                .collect::<Result<_>>()?,
-        );
+        model.columns = Some(contract::columns(node, dialect)?);
     }
     let role = match model.kind {
         Kind::TimeRange { .. } => Role::Microbatch,
@@ -83,8 +79,11 @@ pub fn model(node: &Node, workspace: &Workspace, graph: &Graph) -> Result<Model>
     }
     model.body = Body::Query(crate::Template::Dbt(query));
     exclude_from_merge(&mut model, config)?;
-    if node.resource == Resource::Model {
-        check_contract(&mut model)?;
+    if model.has_contract()
+        && !model.outgrows_its_sample()
+        && let Some(names) = output_names(&mut model)?
+    {
+        model.check_contracted_names(&names)?;
     }
     Ok(model)
 }
@@ -166,25 +165,6 @@ fn unique_key(config: &Layered, dialect: Dialect) -> Result<Vec<String>> {
 fn output_names(model: &mut Model) -> Result<Option<Vec<String>>> {
     model.analyze()?;
     Ok(model.sample_query().and_then(|sql| mesh_sql::analyze(sql, model.dialect).ok()?.names()))
-}
-
-fn check_contract(model: &mut Model) -> Result<()> {
-    let Some(columns) = model.columns.as_ref().filter(|_| !model.outgrows_its_sample()) else {
-        return Ok(());
-    };
-    let promised: Vec<_> = columns.iter().map(|column| column.name.clone()).collect();
-    let Some(given) = output_names(model)? else { return Ok(()) };
-    for (names, others, fault) in [
-        (&given, &promised, "is in the query, and not in the enforced contract"),
-        (&promised, &given, "is in the enforced contract, and not in the query"),
-    ] {
-        if let Some(name) =
-            names.iter().find(|name| !others.iter().any(|other| other.eq_ignore_ascii_case(name)))
-        {
-            return Err(Error::new(format!("the column `{name}` {fault}")));
-        }
-    }
-    Ok(())
 }
 
 fn update(columns: &[String]) -> String {
@@ -415,12 +395,4 @@ fn grants(model: &Model, config: &Layered) -> Vec<crate::Template> {
         })
     });
     statements.map(|sql| crate::Template::Dbt(Template::fixed(sql, dialect))).collect()
-}
-
-fn contracted(column: &Json, dialect: Dialect) -> Result<Column> {
-    let name = dialect.normalize(&yaml::plain(&column["name"]), column["quote"] == true);
-    let data_type = column["data_type"]
-        .as_str()
-        .ok_or_else(|| Error::new(format!("the `contract` gives {name} no data_type")))?;
-    Ok(Column::new(name, data_type))
 }

@@ -3,6 +3,7 @@
 //! `profile` turns `profiles.yml` into gateways. `loader` reads the rest, in two passes as dbt does:
 //! the first collects each file's `config` and `ref`s, and the second renders it with real names.
 
+mod contract;
 mod data_test;
 mod jinja;
 mod loader;
@@ -14,6 +15,7 @@ mod properties;
 mod seed;
 mod settings;
 mod template;
+mod unit_test;
 
 pub(crate) use jinja::environment as jinja_environment;
 pub(crate) use jinja::scan::prepare as prepare_jinja;

@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use mesh_sql::{Dialect, Relation, TableName, TokenKind, canonical, replace_tables, tokenize};
+use mesh_sql::{Column, Dialect, Relation, TableName, TokenKind, canonical, replace_tables, tokenize};
 use mesh_time::{DAY, Range};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::jinja::{self, BUILTIN, Code, Library, Occasion, Question, Record, Scope, Settings, scan};
-use crate::{Body, Error, Model, RenderContext, Result, Rows, Stage, fingerprint, yaml};
+use crate::{Body, Error, Model, RenderContext, Result, Rows, Stage, fingerprint, seed, yaml};
 
 const MAX_QUESTIONS: usize = 500;
 const HIDDEN: &str = " is_incremental ";
@@ -290,9 +290,10 @@ impl Live {
                     Err("a hook cannot query what it has just changed; make it two hooks".to_owned())
                 }
                 Some(Question::Query(sql)) if self.role == Role::PostHook && reads_own_table(&sql, model) => {
-Err("a post-hook is rendered before its model is written, so it cannot query it; do that in its SQL".to_owned())
-}
-Some(question) => answer(question, model, context),
+                    let cause = "a post-hook is rendered before its model is written, so it cannot query it";
+                    Err(format!("{cause}; do that in its SQL"))
+                }
+                Some(question) => answer(question, model, context),
             };
             // The run that asked stopped with an error that knows the line.
             let place = sql.err().unwrap_or_else(|| Error::new(""));
@@ -321,6 +322,20 @@ fn only_reads(sql: &str, dialect: Dialect) -> bool {
     })
 }
 
+/// Rows arrive as text, and templates compute with their numbers and booleans.
+fn typed(mut answer: Rows) -> Rows {
+    for (at, Column { data_type, .. }) in answer.columns.iter().enumerate() {
+        if seed::is_numeric(data_type) || data_type.eq_ignore_ascii_case("boolean") {
+            for cell in answer.rows.iter_mut().map(|row| &mut row[at]) {
+                if let Some(value) = cell.as_str().and_then(|text| serde_json::from_str(text).ok()) {
+                    *cell = value;
+                }
+            }
+        }
+    }
+    answer
+}
+
 fn answer(question: Question, model: &Model, context: &RenderContext) -> Result<Rows, String> {
     let dialect = model.dialect;
     let is_own = |table: &TableName| model.key_of(table) == model.key() && model.kind.has_table();
@@ -339,7 +354,7 @@ fn answer(question: Question, model: &Model, context: &RenderContext) -> Result<
             Err("a model is rendered more than once, so `run_query` may only read here; move the statement to a hook".to_owned())
         }
         Question::Query(sql) if sql.trim().is_empty() => Ok(Rows::default()),
-        Question::Query(sql) => query(&sql),
+        Question::Query(sql) => query(&sql).map(typed),
         Question::Columns(relation) => {
             let table = relation.table_name(dialect);
             match context.tables.columns(&model.key_of(&table)) {

@@ -75,7 +75,7 @@ pub fn create(
         );
     }
 
-    let mut suite = Suite { tests: Vec::new(), warnings: Vec::new(), project, columns: Default::default() };
+    let mut suite = Suite::new(project);
     suite.learn_columns();
     let mut test = UnitTest {
         name,
@@ -86,6 +86,7 @@ pub fn create(
         root: root.clone(),
         body,
         text: "".into(),
+        variant: None,
     };
     let sql = Trial::new(&suite, &test, engine)?.sql().map_err(|error| {
         match error.cause.split_once("no input for ") {

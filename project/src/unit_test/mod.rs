@@ -5,9 +5,11 @@
 mod compare;
 mod create;
 mod data;
+mod described;
 mod run;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use globset::Glob;
 use mesh_sql::Dialect;
@@ -16,7 +18,7 @@ use serde_json::{Map, Value};
 pub use create::{NewTest, create};
 
 use crate::columns::KnownColumns;
-use crate::{Config, Error, Project, Result, Rows, files, yaml};
+use crate::{Config, Error, Model, Project, Result, Rows, files, yaml};
 
 const KEYS: [&str; 7] = ["model", "description", "inputs", "outputs", "vars", "gateway", "schema"];
 
@@ -27,17 +29,27 @@ pub struct Engine<'a> {
     pub query: &'a dyn Fn(&str) -> Result<Rows, String>,
 }
 
+#[derive(Clone, Debug)]
 pub struct UnitTest {
     pub name: String,
     /// The key of the model under test.
     pub model: String,
     pub gateway: Option<String>,
     pub path: PathBuf,
-    line: u32,
-    root: PathBuf,
-    body: Map<String, Value>,
+    pub(crate) line: u32,
+    pub(crate) root: PathBuf,
+    pub(crate) body: Map<String, Value>,
     /// The file, which tells a date from a string that looks like one.
-    text: std::sync::Arc<str>,
+    pub(crate) text: Arc<str>,
+    /// For one of dbt's tests, the model as its overrides make it.
+    pub(crate) variant: Option<Arc<Model>>,
+}
+
+impl UnitTest {
+    /// dbt's tests run on the warehouse, which knows their inputs' types, and ignore the order of rows.
+    pub fn is_dbt(&self) -> bool {
+        self.variant.is_some()
+    }
 }
 
 /// The tests of a project.
@@ -47,13 +59,18 @@ pub struct Suite<'a> {
     pub warnings: Vec<String>,
     project: &'a Project,
     columns: KnownColumns,
+    described: described::Cache,
 }
 
 impl<'a> Suite<'a> {
-    /// Reads every `tests/**/test*.yaml`.
+    fn new(project: &'a Project) -> Suite<'a> {
+        let (columns, described) = Default::default();
+        Suite { tests: Vec::new(), warnings: Vec::new(), project, columns, described }
+    }
+
+    /// Reads every `tests/**/test*.yaml`, and adds dbt's tests.
     pub fn load(config: &Config, project: &'a Project) -> Result<Suite<'a>> {
-        let mut suite =
-            Suite { tests: Vec::new(), warnings: Vec::new(), project, columns: KnownColumns::default() };
+        let mut suite = Suite::new(project);
         for root in config.roots.iter().filter(|root| !root.is_dbt) {
             let mut paths = files::find(&root.path, "tests", &["yaml", "yml"], &root.ignored)?;
             paths.retain(|path| {
@@ -66,6 +83,7 @@ impl<'a> Suite<'a> {
         if !suite.tests.is_empty() {
             suite.learn_columns();
         }
+        suite.tests.extend(project.tests.iter().cloned());
         Ok(suite)
     }
 
@@ -76,7 +94,7 @@ impl<'a> Suite<'a> {
     }
 
     fn read(&mut self, root: &crate::Root, path: &std::path::Path) -> Result<()> {
-        let text: std::sync::Arc<str> = data::with_variables(&files::read(path)?, &root.variables)?.into();
+        let text: Arc<str> = data::with_variables(&files::read(path)?, &root.variables)?.into();
         let tests = match yaml::parse(&text)? {
             Value::Object(tests) => tests,
             Value::Null => Map::new(),
@@ -112,6 +130,7 @@ impl<'a> Suite<'a> {
                     name,
                     line,
                     body,
+                    variant: None,
                 }),
                 Err(error) => {
                     self.warnings.push(format!("{}:{line}: {name} is left out: {error}", files::shown(path)))

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use super::compare::{Expectation, compare};
 use super::data::{Data, Row, literal_rows};
+use super::described::Described;
 use super::{Engine, Suite, UnitTest};
 use crate::columns::UNKNOWN;
 use crate::{Error, Kind, Model, RenderContext, Result, Rows, Source, Stage, Tables, syntax, yaml};
@@ -19,6 +20,7 @@ pub(super) struct Trial<'a> {
     suite: &'a Suite<'a>,
     engine: Engine<'a>,
     model: &'a Model,
+    is_dbt: bool,
     inputs: HashMap<String, (String, Vec<Column>)>,
     variables: Vec<(String, Value)>,
     range: Range,
@@ -51,7 +53,7 @@ pub(super) fn check(suite: &Suite, test: &UnitTest, engine: Engine) -> Result<()
         let expectation = Expectation {
             some_columns: partial || data.partial,
             some_rows: partial && cte.is_none() && outputs.contains_key("rows"),
-            ordered: is_ordered(&sql, engine.dialect),
+            ordered: !test.is_dbt() && is_ordered(&sql, engine.dialect),
             data,
         };
         let named = |error: Error| Error {
@@ -71,13 +73,14 @@ impl Engine<'_> {
 }
 
 impl<'a> Trial<'a> {
-    pub fn new(suite: &'a Suite<'a>, test: &UnitTest, engine: Engine<'a>) -> Result<Trial<'a>> {
-        let model = suite.project.find(&test.model)?;
+    pub fn new(suite: &'a Suite<'a>, test: &'a UnitTest, engine: Engine<'a>) -> Result<Trial<'a>> {
+        let model = test.variant.as_ref().map_or_else(|| suite.project.find(&test.model), Ok)?;
         let (inputs, failure) = (HashMap::new(), RefCell::new(None));
         let mut trial = Trial {
             suite,
             engine,
             model,
+            is_dbt: test.is_dbt(),
             inputs,
             variables: Vec::new(),
             range: Range::new(0, DAY),
@@ -108,10 +111,16 @@ impl<'a> Trial<'a> {
         Ok(trial)
     }
 
+    fn known_columns(&self, key: &str) -> Option<Vec<Column>> {
+        match self.is_dbt {
+            true => Described { suite: self.suite, engine: self.engine }.columns(key),
+            false => self.suite.columns.get(key, self.engine.dialect),
+        }
+    }
+
     fn give(&mut self, key: String, data: Data, test: &UnitTest) -> Result<()> {
         let dialect = self.engine.dialect;
-        let mut columns =
-            data.typed(self.suite.columns.get(&key, dialect).unwrap_or_default(), test, dialect);
+        let mut columns = data.typed(self.known_columns(&key).unwrap_or_default(), test, dialect);
         let sql = match &data.query {
             Some(query) => {
                 let given =
@@ -155,9 +164,8 @@ impl<'a> Trial<'a> {
             |key: &String| self.suite.project.get(key).is_some_and(|parent| parent.kind == Kind::Embedded);
         let mut needed = model.parents.difference(&model.side_parents);
         if let Some(key) = needed.find(|key| !self.inputs.contains_key(*key) && !is_embedded(key)) {
-            let error =
-                Error::new(format!("the test has no input for {key}")).hint("list its rows under `inputs:`");
-            return Err(error);
+            let hint = format!("list its rows under `{}:`", if self.is_dbt { "given" } else { "inputs" });
+            return Err(Error::new(format!("the test has no input for {key}")).hint(hint));
         }
         let dialect = self.engine.dialect;
         let mut model = model.clone();
@@ -220,10 +228,7 @@ impl Tables for Trial<'_> {
     }
 
     fn columns(&self, key: &str) -> Option<Vec<Column>> {
-        self.inputs
-            .get(key)
-            .map(|(_, columns)| columns.clone())
-            .or_else(|| self.suite.columns.get(key, self.engine.dialect))
+        self.inputs.get(key).map(|(_, columns)| columns.clone()).or_else(|| self.known_columns(key))
     }
 
     fn query(&self, sql: &str) -> Result<Rows, String> {

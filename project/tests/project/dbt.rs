@@ -276,8 +276,25 @@ fn what_would_be_ignored_or_fail_late_is_reported_at_load() {
         let error = refusal(&with(&[macros, ("models/m.sql", &format!("{start}{rest} select 1 as id"))]));
         assert!(error.contains(expected), "{error}");
     }
-    let warnings = project(&[("models/u.yml", "unit_tests:\n  - {name: u, model: base}")]).warnings;
-    assert!(warnings[0].starts_with("models/u.yml:2: dbt's unit tests"), "{warnings:?}");
+}
+
+#[test]
+fn a_unit_test_that_cannot_be_read_is_refused_and_one_of_no_model_is_left_out() {
+    let test = |rest: &str| format!("unit_tests:\n  - {{name: u, {rest}}}");
+    for (rest, expected) in [
+        ("", "the unit test u has no `expect`"),
+        ("expect: {format: csv, fixture: gone}", "there is no gone.csv under tests/fixtures"),
+        ("expect: {format: xml, rows: x}", "the `format` is dict, csv or sql, not `xml`"),
+        (
+            "expect: {}, given: [{input: base}]",
+            "an `input` is a ref(...), a source(...) or `this`, not `base`",
+        ),
+    ] {
+        let error = refusal(&with(&[("models/u.yml", &test(&format!("model: base, {rest}")))]));
+        assert_eq!(error, format!("models/u.yml:2: {expected}"));
+    }
+    let warnings = project(&[("models/u.yml", &test("model: gone"))]).warnings;
+    assert_eq!(warnings, ["models/u.yml:2: u is left out: no enabled model is named gone"]);
 }
 
 #[test]

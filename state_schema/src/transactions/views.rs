@@ -7,7 +7,7 @@ use mesh_time::Millis;
 use serde::{Deserialize, Serialize};
 
 use super::Claimer;
-use crate::{BatchState, Environment, JobId, Ledger, Shown, VersionId, Work};
+use crate::{BatchState, Environment, JobId, Ledger, Release, Shown, TableId, VersionId, Work};
 
 /// One view to point at a version's table, or with none, to drop.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -22,7 +22,7 @@ impl Ledger {
     pub fn view_moves(&self, environment: &Environment) -> Vec<ViewMove> {
         let (changes, mut moves) = (view_changes(environment), Vec::new());
         for (view, (to, from)) in changes {
-            let table_of = |version: &VersionId| self.versions.get(version).and_then(|version| version.table);
+            let table_of = |version: &VersionId| self.table_shown(version);
             let table = to.as_ref().and_then(table_of);
             let ready = table.is_none_or(|table| {
                 let progress = self.progress(table);
@@ -43,12 +43,30 @@ impl Ledger {
                 self.shapes.contains(&table) && !unshaped && (shown_already || !filling)
             });
             if ready {
-                let any = table.or_else(|| from.iter().find_map(table_of));
-                let gateway = any.and_then(|table| self.tables.get(&table)?.gateway.clone());
-                moves.push(ViewMove { view: view.clone(), to, gateway });
+                moves.push(self.view_move(view, (to, from)));
             }
         }
         moves
+    }
+
+    /// Every move that switching an environment to `release` takes.
+    pub fn view_moves_to(&self, environment: &str, release: &Release) -> Vec<ViewMove> {
+        let shown =
+            self.environments.get(&environment.to_string()).into_iter().flat_map(|found| &found.shown);
+        changes_to(release, shown).into_iter().map(|(view, change)| self.view_move(view, change)).collect()
+    }
+
+    fn view_move(&self, view: &TableName, (to, from): Change) -> ViewMove {
+        let table = to.iter().chain(&from).find_map(|version| self.table_shown(version));
+        ViewMove {
+            view: view.clone(),
+            to,
+            gateway: table.and_then(|table| self.tables.get(&table)?.gateway.clone()),
+        }
+    }
+
+    fn table_shown(&self, version: &VersionId) -> Option<TableId> {
+        self.versions.get(version)?.table
     }
 
     pub(crate) fn views_can_move(&self, job: JobId, environment: &str, now: Millis) -> bool {
@@ -122,13 +140,20 @@ impl Ledger {
 
 type Change = (Option<VersionId>, Vec<VersionId>);
 
-/// For each view that is not as the release asks: where it should point, and where it may now.
 fn view_changes(environment: &Environment) -> BTreeMap<&TableName, Change> {
+    changes_to(&environment.release, &environment.shown)
+}
+
+/// For each view that is not as the release asks: where it should point, and where it may now.
+fn changes_to<'a>(
+    release: &'a Release,
+    shown: impl IntoIterator<Item = &'a Shown>,
+) -> BTreeMap<&'a TableName, Change> {
     let mut views: BTreeMap<&TableName, Change> = BTreeMap::new();
-    for entry in environment.release.models.values() {
+    for entry in release.models.values() {
         views.extend(entry.view.as_ref().map(|view| (view, (Some(entry.version), Vec::new()))));
     }
-    for shown in &environment.shown {
+    for shown in shown {
         views.entry(&shown.view).or_default().1.push(shown.version);
     }
     views.retain(|_, (to, from)| to.as_slice() != from.as_slice());

@@ -9,7 +9,8 @@ use serde_json::json;
 
 pub use show::print_changes;
 
-use crate::context::{Context, Dates, Times, date};
+use crate::context::Context;
+use crate::dates::{Dates, Times, date};
 use crate::output::{ask, confirm, print, print_conclusion, print_json};
 
 #[derive(clap::Args)]
@@ -105,10 +106,11 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
     let project = Project::load(&session.config)?;
     if !args.skip_tests {
         // The tests block their thread, and this one must go on driving the engine.
-        let (config, project, runtime) =
-            (session.config.clone(), project.clone(), tokio::runtime::Handle::current());
-        let tests =
-            tokio::task::spawn_blocking(move || runtime.block_on(super::test::run_all(&config, &project)));
+        let (context, config, project) = (context.clone(), session.config.clone(), project.clone());
+        let runtime = tokio::runtime::Handle::current();
+        let tests = tokio::task::spawn_blocking(move || {
+            runtime.block_on(super::test::run_all(&context, &config, &project))
+        });
         tests.await.map_err(|error| Error::Failed(format!("the unit tests crashed: {error}")))??;
     }
     let request = args.request(&session, &project, &environment, times)?;

@@ -10,7 +10,7 @@ use minijinja::{State, Value, context};
 use super::modules::{self, Moment, REGEX_FLAGS};
 use super::relation::{self, Column, Unanswered};
 use super::values::{Arguments, Outcome, fail, from_json, lock, none, pairs, to_json};
-use super::{Code, Question, Relation, Run, Wanted, scan};
+use super::{BUILTIN, Code, Question, Relation, Run, Wanted, scan};
 use crate::Rows;
 
 /// The version of dbt whose behaviour is followed.
@@ -90,6 +90,9 @@ impl Object for Function {
     }
 
     fn call(self: &Arc<Self>, state: &mut State, arguments: &[Value]) -> Outcome {
+        if let Some(value) = self.run.overridden(BUILTIN, &self.name) {
+            return Ok(value);
+        }
         let mut arguments = Arguments::new(arguments);
         if let Some(caller) = arguments.keywords.get_mut("caller")
             && (self.run.occasion.execute || self.name != "statement")
@@ -121,6 +124,7 @@ impl Run {
             }
             "flags" => context! { FULL_REFRESH => false, STORE_FAILURES => false, WHICH => "run" },
             "dbt_version" => DBT_VERSION.into(),
+            "run_started_at" | "invocation_id" if let Some(value) = self.overridden(BUILTIN, name) => value,
             "run_started_at" => Moment::zoned(self.now()),
             // Every batch of a job, and every retry of one, gets the same id.
             "invocation_id" => {

@@ -60,6 +60,9 @@ pub struct Scope {
     pub this: Option<Relation>,
     /// The `model` variable, with its `config`.
     pub node: Json,
+    /// What a unit test makes macros return, by their names.
+    #[serde(skip)]
+    pub overrides: Settings,
 }
 
 impl Scope {
@@ -79,6 +82,7 @@ impl Scope {
             relations: None,
             this: None,
             node: Json::Null,
+            overrides: Settings::new(),
         }
     }
 }
@@ -218,6 +222,14 @@ impl Run {
         record.returned.take().map_or(rendered.map(Value::from), Ok)
     }
 
+    /// The value that a unit test gives a macro, with or without its package's name.
+    fn overridden(&self, package: &str, name: &str) -> Option<Value> {
+        let overrides = Some(&self.scope.overrides).filter(|overrides| !overrides.is_empty())?;
+        // dbt's cross-database macros are found already dispatched.
+        let name = name.split_once("__").filter(|_| package == BUILTIN).map_or(name, |(_, name)| name);
+        overrides.get(&format!("{package}.{name}")).or(overrides.get(name)).map(values::from_json)
+    }
+
     /// The macro that a bare name means, to code of `package`.
     fn find(self: &Arc<Self>, name: &str, package: &str) -> Option<Value> {
         let scope = &self.scope;
@@ -323,6 +335,9 @@ impl Object for Bound {
 
     fn call(self: &Arc<Self>, state: &mut State, arguments: &[Value]) -> Outcome {
         let Macro { package, name, parameters, code } = &*self.found;
+        if let Some(value) = self.run.overridden(package, name) {
+            return Ok(value);
+        }
         let Arguments { mut positional, mut keywords } = Arguments::new(arguments);
         let mut locals = Vec::new();
         // A call block belongs to the caller's template, so it is run before this one starts.
