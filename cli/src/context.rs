@@ -39,6 +39,9 @@ pub struct Context {
     /// How long one batch may run
     #[arg(long, global = true, env = "MESH_BATCH_TIMEOUT", default_value = "12h", value_parser = duration, value_name = "TIME")]
     batch_timeout: Duration,
+    /// Batches on DuckDB and Postgres that take less than this together share a transaction
+    #[arg(long, global = true, env = "MESH_CONVOY_TIME", default_value = "100ms", value_parser = duration, value_name = "TIME")]
+    convoy_time: Duration,
     /// How long workers, an engine or the state database that have answered before may stay away
     #[arg(long, global = true, env = "MESH_PATIENCE", default_value = "10m", value_parser = duration, value_name = "TIME")]
     patience: Duration,
@@ -112,11 +115,11 @@ impl Context {
         observer: Observer,
         stop: Stop,
     ) -> Result<Session> {
-        let Context { lease_ttl, patience, batch_timeout, .. } = *self;
+        let Context { lease_ttl, patience, batch_timeout, convoy_time, .. } = *self;
         Session::open(
             config,
             workers,
-            Settings { lease_ttl, patience, batch_timeout, ..Settings::default() },
+            Settings { lease_ttl, patience, batch_timeout, convoy_time, ..Settings::default() },
             observer,
             stop,
         )

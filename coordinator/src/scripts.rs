@@ -1,5 +1,7 @@
 //! Turns claimed work into SQL steps, from the definitions in state.
 
+mod load;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -140,73 +142,6 @@ impl SqlScripts {
         );
         scene.incremental = task.attempt.incremental;
         Ok(scene)
-    }
-
-    /// The steps of one batch, into a table with these columns.
-    pub async fn load(
-        scene: Scene,
-        shape: Arc<Shape>,
-        attempt: &mesh_state::Attempt,
-        untouched: bool,
-        reset: bool,
-    ) -> Result<Journal> {
-        let (token, visible) = (attempt.token.clone(), !attempt.direct);
-        let scene =
-            Scene { range: mesh_steps::written_range(&scene.model, &shape.columns, scene.range), ..scene };
-        let script = scene.with(move |scene| {
-            let auditing = mesh_project::RenderContext { stage: Stage::Auditing, ..scene.context() };
-            let batch = mesh_steps::Batch {
-                attempt: &token,
-                range: scene.range,
-                execution_time: scene.execution_time,
-                rendered: &scene.render()?,
-                visible,
-                untouched,
-                reset,
-                audits: &|this| Ok(scene.model.render_audits(&auditing, this)?),
-            };
-            Ok(mesh_steps::write(&scene.target(&shape.columns), &batch)?)
-        });
-        let script = script.await?;
-        let deferred = script.deferred.map(|deferred| serde_json::to_value(deferred).expect("plain data"));
-        Ok(Journal { staging: script.staging, deferred, ..Journal::of(script.steps) })
-    }
-
-    /// The steps that replace a table's rows with those of its rebuild, which have passed their audits.
-    async fn swap(scene: Scene, shape: Arc<Shape>, attempt: &mesh_state::Attempt) -> Result<Journal> {
-        let rebuild = attempt.rebuild.as_ref().map(|rebuild| rebuild.sql(scene.warehouse.dialect));
-        let source = mesh_project::Source::Query(format!("SELECT * FROM {}", rebuild.unwrap_or_default()));
-        let rendered = Rendered {
-            kind: Kind::Full,
-            source,
-            pre: Vec::new(),
-            post: Vec::new(),
-            ..scene.clone().with(Scene::render).await?
-        };
-        let batch = mesh_steps::Batch {
-            attempt: &attempt.token,
-            range: scene.range,
-            execution_time: scene.execution_time,
-            rendered: &rendered,
-            visible: true,
-            untouched: false,
-            reset: true,
-            audits: &|_| Ok(Vec::new()),
-        };
-        let script = mesh_steps::write(&scene.target(&shape.columns), &batch)?;
-        Ok(Journal { staging: script.staging, ..Journal::of(script.steps) })
-    }
-
-    /// The steps that would audit and publish a written batch with no others.
-    pub fn finish_alone(scene: &Scene, shape: &Shape, deferred: Option<&Value>) -> Result<Vec<Step>> {
-        let Some(written) = deferred.map(|deferred| parse_deferred(&[deferred])).transpose()? else {
-            return Ok(Vec::new());
-        };
-        let (target, written) = (scene.target(&shape.columns), [&written[0]]);
-        Ok(mesh_steps::audit_together(&target, &written)
-            .into_iter()
-            .chain(mesh_steps::publish_together(&target, &written)?)
-            .collect())
     }
 
     /// The steps that create a table with these columns, or alter it to them.
@@ -355,19 +290,8 @@ impl Scripts for SqlScripts {
             }
             Work::Swap => Self::swap(scene, shape_of(task)?, &task.attempt).await,
             _ => {
-                let untouched = task.attempt.first && created_here().contains(&task.table);
-                let (shape, rebuild) = (shape_of(task)?, task.attempt.rebuild.clone());
-                let scene = Scene { this: rebuild.clone().unwrap_or(scene.this), ..scene };
-                let mut entries = Vec::new();
-                if rebuild.is_some() && task.batch.reset {
-                    let rendered =
-                        Scene { stage: Stage::Creating, ..scene.clone() }.with(Scene::render).await?;
-                    entries = Self::shape(&scene, &rendered, shape.columns.clone(), "", None)?.entries;
-                }
-                let mut journal =
-                    Self::load(scene, shape, &task.attempt, untouched, task.batch.reset).await?;
-                journal.entries.splice(..0, entries);
-                Ok(journal)
+                let is_new = created_here().contains(&task.table);
+                Self::load_task(scene, task, is_new).await
             }
         }
     }
@@ -385,7 +309,7 @@ impl Scripts for SqlScripts {
     }
 
     async fn audit(&self, task: &Task, written: &[&Value]) -> Result<Option<Step>> {
-        self.together(task, written, |target, written| Ok(mesh_steps::audit_together(target, written))).await
+        self.together(task, written, |target, written| Ok(mesh_steps::audit_together(target, written)?)).await
     }
 
     fn verdicts(&self, written: &[&Value], result: &StepResult) -> Result<Vec<Vec<Finding>>> {

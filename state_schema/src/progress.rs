@@ -112,6 +112,8 @@ pub enum BatchState {
     Written(Attempt),
     /// Holds its lease while the batch with this id audits and publishes it.
     Grouped(Attempt, BatchId),
+    /// Holds its lease, and is written in the transaction and the slot of the batch with this id.
+    Following(Attempt, BatchId),
     /// Holds its lease, because a step that cannot be repeated has run, or may have.
     Held(Attempt, Fault),
     /// Holds its lease, and waits for a slot to go on from its position.
@@ -145,6 +147,9 @@ pub struct Attempt {
     /// It is auditing and publishing written batches, its own among them.
     #[serde(default, skip_serializing_if = "is_default")]
     pub finishing: bool,
+    /// How many other batches share its transaction, as a convoy.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub company: u32,
     /// It has been suspended or held before, so stopping it again would only put it off.
     #[serde(default, skip_serializing_if = "is_default")]
     pub resumed: bool,
@@ -197,6 +202,13 @@ impl Fault {
     }
 }
 
+impl Attempt {
+    /// Its share of the time for which its slot has been held.
+    pub(crate) fn slot_time(&self, now: Millis) -> Millis {
+        ((now - self.started_at).max(0) as u64).div_ceil(u64::from(self.company) + 1) as Millis
+    }
+}
+
 impl Batch {
     /// The attempt that holds the lease, if one does.
     pub fn attempt(&self) -> Option<&Attempt> {
@@ -204,6 +216,7 @@ impl Batch {
             BatchState::Running(attempt)
             | BatchState::Written(attempt)
             | BatchState::Grouped(attempt, _)
+            | BatchState::Following(attempt, _)
             | BatchState::Resumable(attempt)
             | BatchState::Held(attempt, _) => Some(attempt),
             BatchState::Queued { .. } | BatchState::Failed(_) => None,
@@ -267,6 +280,14 @@ impl Progress {
         self.batches.iter().find(|batch| batch.id == id)
     }
 
+    /// The batches that are written in the transaction of `leader`, in their order.
+    pub fn followers(&self, leader: BatchId) -> impl Iterator<Item = (&Batch, &Attempt)> {
+        self.batches.iter().filter_map(move |batch| match &batch.state {
+            BatchState::Following(attempt, of) if *of == leader => Some((batch, attempt)),
+            _ => None,
+        })
+    }
+
     pub fn debt(&self, job: JobId) -> Option<&Debt> {
         self.debts.iter().find(|debt| debt.job == job)
     }
@@ -281,6 +302,19 @@ impl Progress {
     pub(crate) fn replace_rebuild(&mut self, next: Option<TableName>) {
         self.litter.extend(std::mem::replace(&mut self.rebuild, next));
         self.debts.iter_mut().for_each(|debt| _ = debt.chore.take_if(|chore| *chore == Work::Swap));
+    }
+
+    /// Puts running batches behind the first of them, which keeps its slot.
+    pub(crate) fn form_convoy(&mut self, members: &[BatchId]) {
+        let [leader, followers @ ..] = members else { return };
+        for batch in self.batches.iter_mut().filter(|batch| members.contains(&batch.id)) {
+            if let BatchState::Running(attempt) = &mut batch.state {
+                attempt.company = followers.len() as u32;
+                if batch.id != *leader {
+                    batch.state = BatchState::Following(std::mem::take(attempt), *leader);
+                }
+            }
+        }
     }
 
     pub(crate) fn batch_mut(&mut self, id: BatchId) -> Option<&mut Batch> {

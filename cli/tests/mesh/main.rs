@@ -4,6 +4,7 @@ mod browser;
 mod chaos;
 mod cluster;
 mod conformance;
+mod convoys;
 mod daily;
 mod dbt;
 mod engine_values;

@@ -13,6 +13,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
+use super::convoy::Lap;
 use super::step::{Cause, Setback, StepEnd};
 use super::{Entry, Journal, Scripts, Settings, Task, Workers};
 use crate::{Error, Result};
@@ -42,6 +43,7 @@ pub(super) enum Message {
         batch: BatchId,
         endings: Vec<Ending>,
         findings: Vec<Vec<Finding>>,
+        lap: Option<Lap>,
         halt: Option<Error>,
     },
     Swept {
@@ -54,10 +56,11 @@ pub(super) struct Driver {
     pub shared: Arc<Shared>,
     pub task: Task,
     pub stop: CancellationToken,
-    pub deadline: Instant,
+    pub started: Instant,
     pub random: fastrand::Rng,
     pub endings: Vec<Ending>,
     pub findings: Vec<Vec<Finding>>,
+    pub lap: Option<Lap>,
     pub halt: Option<Error>,
 }
 
@@ -68,12 +71,13 @@ impl Driver {
         } else {
             self.run_journal().await
         }
-        let Driver { task, endings, findings, halt, shared, .. } = self;
+        let Driver { task, endings, findings, lap, halt, shared, .. } = self;
         _ = shared.messages.send(Message::End {
             owner: task.attempt.owner,
             batch: task.batch.id,
             endings,
             findings,
+            lap,
             halt,
         });
     }
@@ -91,7 +95,7 @@ impl Driver {
             Ok(journal) => journal,
             Err(setback) if fresh => {
                 let outcome = self.outcome_of(setback);
-                return self.end(&Journal::default(), 0, outcome);
+                return self.conclude(Journal::default(), 0, outcome);
             }
             Err(setback) => return self.halt = Some(Error::Unreachable(setback.fault.message)),
         };
@@ -160,6 +164,16 @@ impl Driver {
                 }
             }
         };
+        self.conclude(journal, position, outcome);
+    }
+
+    fn conclude(&mut self, journal: Journal, position: usize, outcome: Outcome) {
+        let went_well = outcome == Outcome::Done && journal.can_join_convoy && journal.findings().is_empty();
+        self.lap =
+            went_well.then(|| Lap { batches: 1 + self.task.followers.len(), took: self.started.elapsed() });
+        if !self.task.followers.is_empty() {
+            return self.end_convoy(journal, position, outcome);
+        }
         self.end(&journal, position, outcome);
         if journal.deferred.is_some() && matches!(self.endings[0].outcome, Outcome::Written) {
             self.shared
@@ -210,6 +224,9 @@ impl Driver {
         if self.task.batch.work == Work::Load && !self.task.attempt.finishing {
             step.tag("range", self.task.batch.range.to_string());
         }
+        if !self.task.followers.is_empty() {
+            step.tag("followers", self.task.followers.len().to_string());
+        }
         step.into()
     }
 
@@ -255,7 +272,7 @@ impl Driver {
         }
     }
 
-    fn end(&mut self, journal: &Journal, position: usize, outcome: Outcome) {
+    pub fn end(&mut self, journal: &Journal, position: usize, outcome: Outcome) {
         self.endings
             .push(Ending { report: self.report(journal, position, Some(journal.to_json())), outcome });
         self.findings.push(journal.findings());

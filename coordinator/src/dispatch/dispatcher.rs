@@ -16,6 +16,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::attempt::{Driver, Message, Shared};
+use super::convoy::Convoys;
 use super::mission::Course;
 use super::{Ended, Event, Mission, Observer, Scope, Scripts, Settings, Task, Workers};
 use crate::{Error, Result};
@@ -73,6 +74,7 @@ struct Shift {
     running: BTreeMap<BatchId, Running>,
     tasks: JoinSet<()>,
     sweeping: BTreeSet<mesh_sql::TableName>,
+    convoys: Convoys,
     random: fastrand::Rng,
     halt: Option<Error>,
     finished: u64,
@@ -116,6 +118,7 @@ impl Dispatcher {
             running: BTreeMap::new(),
             tasks: JoinSet::new(),
             sweeping: BTreeSet::new(),
+            convoys: Convoys::default(),
             random,
             halt: None,
             finished: 0,
@@ -211,8 +214,11 @@ impl Dispatcher {
                 Message::Swept { dropped, .. } => {
                     dropped.iter().for_each(|name| _ = shift.sweeping.remove(name))
                 }
-                Message::End { owner, batch, halt, .. } if owner == shift.me => {
-                    littered.extend(shift.running.remove(&batch).map(|running| running.table));
+                Message::End { owner, batch, lap, halt, .. } if owner == shift.me => {
+                    if let Some(Running { table, .. }) = shift.running.remove(&batch) {
+                        littered.insert(table);
+                        shift.convoys.learn(table, lap, &self.settings);
+                    }
                     shift.halt = shift.halt.take().or(halt);
                 }
                 Message::End { .. } => {}
@@ -298,6 +304,7 @@ impl Shift {
                 room,
                 default_gateway: &settings.default_gateway,
                 slots: &slots,
+                convoys: &self.convoys.sizes,
             });
         }
         ledger.finish_jobs(&course.jobs);
@@ -340,10 +347,11 @@ impl Shift {
                 shared: self.shared.clone(),
                 task: task(ledger, &self.course.scope, table, batch, attempt),
                 stop: stop.clone(),
-                deadline: Instant::now() + self.shared.settings.batch_timeout,
+                started: Instant::now(),
                 random: self.random.fork(),
                 endings: Vec::new(),
                 findings: Vec::new(),
+                lap: None,
                 halt: None,
             };
             let task = self.tasks.spawn(driver.drive());
@@ -455,5 +463,9 @@ fn task(
         } else {
             Vec::new()
         },
+        followers: progress
+            .followers(batch.id)
+            .map(|(batch, attempt)| (batch.clone(), attempt.clone()))
+            .collect(),
     }
 }

@@ -118,7 +118,7 @@ impl Driver {
     }
 
     /// A shared step's SQL covers every batch, so only the first one's history keeps it.
-    fn pointer_to(&self, entry: &Entry) -> Entry {
+    pub(super) fn pointer_to(&self, entry: &Entry) -> Entry {
         let text = format!("-- shared with other batches: `mesh logs {}` shows it", self.task.batch.id);
         let step = Step::new(&entry.step.gateway, &entry.step.label, vec![Statement::Query(text)]);
         let (worker, query_id, took) = (entry.worker.clone(), entry.query_id.clone(), entry.took);

@@ -1,4 +1,4 @@
-use mesh_proto::{Finding, Step};
+use mesh_proto::{Finding, Statement, Step};
 use mesh_sql::TableName;
 use mesh_state::{Shape, ViewMove};
 use mesh_time::Millis;
@@ -23,6 +23,12 @@ pub struct Journal {
     pub shape: Option<Shape>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub views: Vec<ViewMove>,
+    /// Its one step could share a transaction with those of other batches.
+    #[serde(skip)]
+    pub can_join_convoy: bool,
+    /// Each batch's own part of a convoy's step, for its history.
+    #[serde(skip)]
+    pub parts: Vec<Step>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -53,6 +59,13 @@ impl From<Step> for Entry {
 impl Journal {
     pub fn of(steps: Vec<Step>) -> Self {
         Self { entries: steps.into_iter().map(Entry::from).collect(), ..Self::default() }
+    }
+
+    /// One step that writes these batches in order, and then audits them.
+    pub fn of_convoy(parts: Vec<Step>, audits: Vec<Statement>) -> Self {
+        let statements = parts.iter().flat_map(|part| part.statements.clone()).chain(audits).collect();
+        let step = Step::new(&parts[0].gateway, &parts[0].label, statements);
+        Self { parts, can_join_convoy: true, ..Self::of(vec![step]) }
     }
 
     pub fn to_json(&self) -> String {

@@ -6,6 +6,7 @@
 //! simulation can drive all of it.
 
 mod attempt;
+mod convoy;
 mod dispatcher;
 mod group;
 mod journal;
@@ -38,6 +39,8 @@ pub struct Settings {
     /// How long workers, an engine or the state database that have answered before may stay away.
     pub patience: Duration,
     pub batch_timeout: Duration,
+    /// Batches that take less than this together share a slot and a transaction.
+    pub convoy_time: Duration,
     /// Passing failures after which a batch counts as failed.
     pub max_setbacks: u32,
     pub seed: u64,
@@ -56,6 +59,7 @@ impl Default for Settings {
             lease_ttl: Duration::from_secs(30),
             patience: Duration::from_secs(600),
             batch_timeout: Duration::from_secs(12 * 3600),
+            convoy_time: Duration::from_millis(100),
             max_setbacks: 12,
             seed: 0,
             host: String::new(),
@@ -90,6 +94,8 @@ pub struct Task {
     pub dirty: Vec<Range>,
     /// The written batches that a finishing attempt covers, its own first.
     pub members: Vec<(BatchId, String)>,
+    /// The batches that are written after its own, in the same transaction.
+    pub followers: Vec<(Batch, Attempt)>,
 }
 
 /// Turns work into steps.

@@ -83,7 +83,7 @@ impl Driver {
         let prepared = tokio::select! {
             biased;
             () = self.stop.cancelled() => return StepEnd::NotRun(Setback::new(Cause::Interrupted, "stopped")),
-            () = sleep_until(self.deadline) => return StepEnd::NotRun(self.timed_out()),
+            () = sleep_until(self.started + self.timeout()) => return StepEnd::NotRun(self.timed_out()),
             prepared = prepare(&workers, &entry.step, &mut self.random) => prepared,
         };
         let (seat, step, handle) = match prepared {
@@ -125,7 +125,7 @@ impl Driver {
                 biased;
                 reply = wait_for(&self.shared.workers, seat, &at.step, rows) => reply,
                 () = self.stop.cancelled() => Err(Setback::new(Cause::Interrupted, "stopped")),
-                () = sleep_until(self.deadline) => Err(self.timed_out()),
+                () = sleep_until(self.started + self.timeout()) => Err(self.timed_out()),
             },
             None => {
                 Err(Setback::new(Cause::Passing, "its coordinator ended, and its worker cannot be asked"))
@@ -158,9 +158,17 @@ impl Driver {
         end
     }
 
+    fn timeout(&self) -> Duration {
+        self.shared.settings.timeout(!self.task.followers.is_empty())
+    }
+
     fn timed_out(&self) -> Setback {
-        let limit = mesh_time::format_duration(self.shared.settings.batch_timeout.as_millis() as i64);
-        Setback::new(Cause::Permanent, format!("the batch ran longer than its timeout of {limit}"))
+        let limit = mesh_time::format_duration(self.timeout().as_millis() as i64);
+        let message = match self.task.followers.len() {
+            0 => format!("the batch ran longer than its timeout of {limit}"),
+            more => format!("with {more} other batches it ran longer than {limit}, so each runs alone"),
+        };
+        Setback::new(Cause::Permanent, message)
     }
 
     /// A timeout, a cancel, a dead worker and a lost reply all end here: a lease fences state, but

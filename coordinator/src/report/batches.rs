@@ -56,7 +56,9 @@ impl BatchReport {
             model: ledger.subject(table),
             work: batch.work,
             state: match &batch.state {
-                BatchState::Queued { .. } | BatchState::Resumable(_) => Stage::Queued,
+                BatchState::Queued { .. } | BatchState::Resumable(_) | BatchState::Following(..) => {
+                    Stage::Queued
+                }
                 BatchState::Running(_) => Stage::Running,
                 BatchState::Written(_) | BatchState::Grouped(..) => Stage::Written,
                 BatchState::Held(_, fault) if fault.kind == FaultKind::Unsettled => Stage::Unsettled,

@@ -48,7 +48,8 @@ pub fn table_work(ledger: &Ledger, table: TableId, jobs: &BTreeSet<JobId>) -> Ta
     for batch in progress.batches.iter().filter(|batch| batch.jobs.iter().any(|job| jobs.contains(job))) {
         work.left += u64::from(batch.work == Work::Load);
         work.failed += u64::from(batch.fault().is_some());
-        work.running += u64::from(batch.attempt().is_some() && batch.fault().is_none());
+        let follows = matches!(batch.state, mesh_state::BatchState::Following(..));
+        work.running += u64::from(batch.attempt().is_some() && batch.fault().is_none() && !follows);
     }
     work
 }

@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use mesh_project::RenderedAudit;
 use mesh_proto::{Audit, Statement, Step};
 use mesh_sql::tokenize;
-use mesh_time::Range;
+use mesh_time::{Range, RangeSet};
 
-use crate::change::derived;
+use crate::change::{Old, derived};
 use crate::{Audits, Result, Target, join};
 
 const SAMPLE_ROWS: usize = 5;
@@ -34,6 +34,41 @@ pub(crate) fn checks(target: &Target, this: &str, audits: Audits) -> Result<Vec<
     Ok(check_statements(target, this, "", &audits(this)?))
 }
 
+/// The audit, with a row condition that holds only for the rows of `range`.
+pub(crate) fn within(target: &Target, range: Range, audit: RenderedAudit) -> Result<RenderedAudit> {
+    let in_range = in_range(target, range)?;
+    let row_condition =
+        audit.row_condition.as_ref().map(|condition| format!("{in_range} AND ({condition}\n)"));
+    Ok(RenderedAudit { row_condition, ..audit })
+}
+
+/// A query for the table's rows in these ranges.
+pub(crate) fn rows_within(target: &Target, ranges: &[Range]) -> Result<String> {
+    let condition = merged(ranges.iter().copied()).condition(target, "target", "")?;
+    Ok(format!("{} AS target WHERE {condition}", target.select(&target.sql())))
+}
+
+/// Adjacent ranges become one, which keeps conditions short.
+pub(crate) fn merged(ranges: impl Iterator<Item = Range>) -> Old {
+    Old::Ranges(ranges.collect::<RangeSet>().iter().collect())
+}
+
+/// The statements that run audits on `rows`, which holds the batches of these ranges.
+pub(crate) fn check_batches(
+    target: &Target,
+    rows: &str,
+    ranges: &[Range],
+    audits: &[RenderedAudit],
+) -> Result<Vec<Statement>> {
+    let case = |(at, range): (usize, &Range)| Ok(format!("WHEN {} THEN {at}", in_range(target, *range)?));
+    let cases = ranges.iter().enumerate().map(case).collect::<Result<Vec<_>>>()?.join(" ");
+    Ok(check_statements(target, rows, &format!("CASE {cases} END, "), audits))
+}
+
+fn in_range(target: &Target, range: Range) -> Result<String> {
+    Ok(target.in_range(range, |column| target.ident(column))?.unwrap_or_default())
+}
+
 /// Whether the audit can be counted in a scan that it shares with others.
 pub(crate) fn shares_scan(target: &Target, audit: &RenderedAudit) -> bool {
     let has_subquery =
@@ -43,12 +78,7 @@ pub(crate) fn shares_scan(target: &Target, audit: &RenderedAudit) -> bool {
 
 /// Counts the failing rows of `audits`, in their order. Their row conditions are on `this`.
 /// Where that holds several batches, `batch` is an expression that tells them apart, and a comma.
-pub(crate) fn check_statements(
-    target: &Target,
-    this: &str,
-    batch: &str,
-    audits: &[RenderedAudit],
-) -> Vec<Statement> {
+fn check_statements(target: &Target, this: &str, batch: &str, audits: &[RenderedAudit]) -> Vec<Statement> {
     let mut subqueries = 0;
     let is_full = |audit: &RenderedAudit| {
         let is_subquery = !shares_scan(target, audit);

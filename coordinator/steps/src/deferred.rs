@@ -3,11 +3,10 @@
 use mesh_project::RenderedAudit;
 use mesh_proto::{Finding, Step, StepResult};
 use mesh_sql::{Dialect, TableName};
-use mesh_time::{Range, RangeSet, Unit};
+use mesh_time::{Range, Unit};
 use serde::{Deserialize, Serialize};
 
-use crate::audit::check_statements;
-use crate::change::{Change, Old};
+use crate::change::Change;
 use crate::columns::base_type;
 use crate::write::publish;
 use crate::{Batch, Result, Target, audit, hooks, join};
@@ -19,8 +18,6 @@ const MAX_PARTITIONS: u64 = 100;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Deferred {
     range: Range,
-    /// The condition that its rows meet.
-    in_range: String,
     /// Where its rows wait, unless they are in the table already.
     staging: Option<TableName>,
     /// Each row condition holds only for rows of this batch.
@@ -35,19 +32,11 @@ impl Deferred {
             Some(table) => table.sql(target.dialect()),
             None => audit::stored(target, &target.sql(), batch.range)?,
         };
-        let in_range = target.in_range(batch.range, |column| target.ident(column))?.unwrap_or_default();
-        let own_rows = |audit: RenderedAudit| RenderedAudit {
-            row_condition: audit
-                .row_condition
-                .as_ref()
-                .map(|condition| format!("{in_range} AND ({condition}\n)")),
-            ..audit
-        };
+        let own_rows = |audit| audit::within(target, batch.range, audit);
         Ok(Deferred {
             range: batch.range,
             staging,
-            audits: (batch.audits)(&this)?.into_iter().map(own_rows).collect(),
-            in_range,
+            audits: (batch.audits)(&this)?.into_iter().map(own_rows).collect::<Result<_>>()?,
             partitioned_by: batch.rendered.partitioned_by.clone(),
             session: hooks::session_properties(target.dialect(), batch.rendered),
         })
@@ -55,7 +44,7 @@ impl Deferred {
 }
 
 /// One step for the audits of all the batches. Give its result to [`verdicts`].
-pub fn audit_together(target: &Target, batches: &[&Deferred]) -> Option<Step> {
+pub fn audit_together(target: &Target, batches: &[&Deferred]) -> Result<Option<Step>> {
     // One batch's failure must not end the step for the others.
     let advisory = |audit: &RenderedAudit| RenderedAudit { blocking: false, ..audit.clone() };
     let audits: Vec<_> = batches.iter().flat_map(|batch| &batch.audits).map(advisory).collect();
@@ -66,16 +55,12 @@ pub fn audit_together(target: &Target, batches: &[&Deferred]) -> Option<Step> {
         parts.push(staged_rows(target, &staged));
     }
     if !direct.is_empty() {
-        // The same condition was built when each batch was written, so it cannot fail now.
-        let in_ranges =
-            Old::Ranges(ranges(&direct)).condition(target, "target", "").unwrap_or("true".to_owned());
-        parts.push(format!("{} AS target WHERE {in_ranges}", target.select(&target.sql())));
+        parts.push(audit::rows_within(target, &ranges(&direct))?);
     }
-    let cases =
-        join(batches.iter().enumerate(), " ", |(at, batch)| format!("WHEN {} THEN {at}", batch.in_range));
     let rows = format!("({})", parts.join("\nUNION ALL\n"));
-    let checks = check_statements(target, &rows, &format!("CASE {cases} END, "), &audits);
-    (!checks.is_empty()).then(|| Step { session: batches[0].session.clone(), ..target.step("audit", checks) })
+    let checks = audit::check_batches(target, &rows, &ranges(batches), &audits)?;
+    Ok((!checks.is_empty())
+        .then(|| Step { session: batches[0].session.clone(), ..target.step("audit", checks) }))
 }
 
 /// Each batch's findings, as if it had been audited alone.
@@ -106,7 +91,7 @@ pub fn publish_together(target: &Target, batches: &[&Deferred]) -> Result<Vec<St
         fits
     };
     for group in staged.chunk_by(fit_together) {
-        let change = Change::Replace(Old::Ranges(ranges(group)));
+        let change = Change::Replace(audit::merged(group.iter().map(|batch| batch.range)));
         for mut step in publish(target, &group[0].partitioned_by, &change, &staged_rows(target, group))? {
             step.session.splice(..0, group[0].session.clone());
             steps.push(step);
@@ -140,7 +125,6 @@ fn staged_rows(target: &Target, batches: &[&Deferred]) -> String {
     join(tables, "\nUNION ALL\n", |table| target.select(&table.sql(target.dialect())))
 }
 
-/// Adjacent ranges become one, which keeps conditions short.
 fn ranges(batches: &[&Deferred]) -> Vec<Range> {
-    batches.iter().map(|batch| batch.range).collect::<RangeSet>().iter().collect()
+    batches.iter().map(|batch| batch.range).collect()
 }

@@ -15,7 +15,7 @@ use crate::change::{Change, Old, derived};
 use crate::columns::{cast, empty_rows};
 use crate::format::Layout;
 use crate::scd2::source_columns;
-use crate::{Deferred, Result, Target, join};
+use crate::{Deferred, Result, Target, convoy, join};
 
 /// Renders a model's audits, given the SQL that stands for its rows after FROM.
 pub type Audits<'a> = &'a dyn Fn(&str) -> Result<Vec<RenderedAudit>>;
@@ -46,23 +46,18 @@ pub struct Script {
     pub staging: Vec<TableName>,
     /// What is left to do after the steps.
     pub deferred: Option<Deferred>,
+    pub can_join_convoy: bool,
 }
 
 pub fn write(target: &Target, batch: &Batch) -> Result<Script> {
     if !target.warehouse.has_transactions() {
         return staged::write(target, batch);
     }
-    // DuckDB takes longer to plan an audit than to write a small batch. While no reader sees the
-    // table, the audit need not be in the batch's transaction, and many batches can share one.
-    let rendered = batch.rendered;
-    let is_plain = rendered.pre.is_empty() && rendered.post.is_empty() && !target.model.reads_itself;
-    let is_audited = rendered.kind.time_column().is_some() && !target.model.audits.is_empty();
-    let defers = target.dialect() == mesh_sql::Dialect::DuckDb && !batch.visible && is_plain && is_audited;
-    let unaudited = Batch { audits: &|_| Ok(Vec::new()), ..*batch };
+    let step = transaction::write(target, batch)?;
     Ok(Script {
-        steps: vec![transaction::write(target, if defers { &unaudited } else { batch })?],
-        staging: Vec::new(),
-        deferred: defers.then(|| Deferred::new(target, batch, None)).transpose()?,
+        can_join_convoy: convoy::can_join(target, batch, &step),
+        steps: vec![step],
+        ..Script::default()
     })
 }
 

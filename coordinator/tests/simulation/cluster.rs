@@ -56,6 +56,9 @@ pub struct World {
     pub hazard: f64,
     pub faults: u64,
     pub slots: usize,
+    pub convoy_time: Duration,
+    /// The convoys that have started.
+    pub convoys: u64,
     pub statement_millis: std::ops::Range<u64>,
     /// Statements that touch these days fail for good.
     pub broken: mesh_time::RangeSet,
@@ -131,6 +134,8 @@ impl Cluster {
             hazard: 0.0,
             faults: 0,
             slots: 4,
+            convoy_time: Duration::ZERO,
+            convoys: 0,
             statement_millis: 10..600,
             broken: Default::default(),
             safeguards,
@@ -160,9 +165,9 @@ impl Cluster {
             killed: CancellationToken::new(),
             wakes: Arc::new(Mutex::new(Instant::now())),
         };
-        let (count, seed, slots) = {
+        let (count, seed, slots, convoy_time) = {
             let mut world = self.world();
-            (world.workers.len(), world.random.u64(..), world.slots)
+            (world.workers.len(), world.random.u64(..), world.slots, world.convoy_time)
         };
         let workers = (0..count).map(|at| {
             (format!("w{at}"), Arc::new(Link { process: process.clone(), worker: at }) as Arc<dyn WorkerApi>)
@@ -170,6 +175,7 @@ impl Cluster {
         let settings = Settings {
             lease_ttl: TTL,
             patience: 10 * TTL,
+            convoy_time,
             seed,
             slots: [(None, slots)].into(),
             ..Settings::default()
@@ -326,6 +332,7 @@ impl WorkerApi for Link {
         let statement = serde_json::from_str(&step.sql()).unwrap();
         self.call(|world| {
             let worker = (self.worker, world.workers[self.worker].0);
+            world.convoys += u64::from(step.tags.contains_key("followers"));
             world.steps.insert(
                 id.into(),
                 Submitted { statement, worker, phase: Phase::Prepared, ended: CancellationToken::new() },

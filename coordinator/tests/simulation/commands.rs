@@ -19,6 +19,7 @@ pub struct Verdict {
     pub violations: Vec<String>,
     pub faults: u64,
     pub commits: u64,
+    pub convoys: u64,
 }
 
 pub fn options(execution_time: Millis) -> JobOptions {
@@ -118,9 +119,17 @@ impl Cluster {
 pub async fn simulate(seed: u64, safeguards: Safeguards) -> Verdict {
     let mut random = fastrand::Rng::with_seed(seed);
     let mut project = Project::random(&mut random);
-    let cluster = Cluster::new(seed, project.clone(), random.bool(), random.usize(1..4), safeguards);
+    let transactions = random.bool();
+    // Many small batches make for convoys.
+    for model in project.0.iter_mut().filter(|model| model.schedule.class == mesh_state::Class::TimeRange) {
+        model.schedule.batch_size =
+            model.schedule.batch_size.map(|size| if transactions { size.div_ceil(3) } else { size });
+    }
+    let cluster = Cluster::new(seed, project.clone(), transactions, random.usize(1..4), safeguards);
     cluster.world().slots = random.usize(1..6);
     cluster.world().hazard = [0.003, 0.01, 0.03][random.usize(..3)];
+    // With the shorter time, a statement that a fault slows down outlasts its convoy's limit.
+    cluster.world().convoy_time = Duration::from_millis(if random.u8(..3) == 0 { 400 } else { 5_000 });
     let mut today = FIRST_DAY + 27;
     let mut commands = tokio::task::JoinSet::new();
     for turn in 0..random.usize(8..20) {
@@ -181,7 +190,7 @@ pub async fn simulate(seed: u64, safeguards: Safeguards) -> Verdict {
         timeout(Duration::from_secs(3_600), settle).await.unwrap_or(vec!["it never came to rest".into()]);
     let world = &mut *cluster.world();
     violations.splice(..0, world.warehouse.violations.drain(..));
-    Verdict { violations, faults: world.faults, commits: world.warehouse.commits }
+    Verdict { violations, faults: world.faults, commits: world.warehouse.commits, convoys: world.convoys }
 }
 
 /// With no more faults, repairs the source, finishes all jobs, and compares every environment's rows.

@@ -34,7 +34,7 @@ fn simulate(seed: u64, safeguards: Safeguards) -> commands::Verdict {
 fn every_invariant_holds_and_the_rows_equal_a_serial_run() {
     let (started, limit) = (Instant::now(), number("MESH_SIMULATION_SECONDS").map(Duration::from_secs));
     let first = number("MESH_SIMULATION_SEED");
-    let (mut seeds, mut faults, mut commits) = (0, 0, 0);
+    let (mut seeds, mut faults, mut commits, mut convoys) = (0, 0, 0, 0);
     while limit.map_or(seeds < if first.is_some() { 1 } else { SEEDS }, |limit| started.elapsed() < limit) {
         let seed = first.unwrap_or(0) + seeds;
         let verdict = std::panic::catch_unwind(|| simulate(seed, Safeguards::ALL));
@@ -45,9 +45,10 @@ fn every_invariant_holds_and_the_rows_equal_a_serial_run() {
             &verdict.violations[..verdict.violations.len().min(4)]
         );
         (seeds, faults, commits) = (seeds + 1, faults + verdict.faults, commits + verdict.commits);
+        convoys += verdict.convoys;
     }
-    println!("{seeds} seeds, {faults} faults, {commits} commits");
-    assert!(faults > seeds && commits > faults);
+    println!("{seeds} seeds, {faults} faults, {commits} commits, {convoys} convoys");
+    assert!(faults > seeds && commits > faults && (convoys > 0 || seeds == 1));
 }
 
 #[test]

@@ -55,11 +55,20 @@ impl FakeScripts {
             Operation::Delete(table.clone(), range)
         });
         match query.class {
-            Class::TimeRange if self.transactions => Journal::of(vec![leased(vec![
-                delete(range),
-                insert,
-                Operation::Audit(vec![(table.clone(), range)]),
-            ])]),
+            Class::TimeRange if self.transactions => {
+                let followers = task.followers.iter().map(|(batch, attempt)| (batch, attempt));
+                let (mut operations, mut ranges) = (Vec::new(), Vec::new());
+                for (batch, attempt) in [(&task.batch, &task.attempt)].into_iter().chain(followers) {
+                    let range = batch.range;
+                    operations.extend((!attempt.first).then(|| delete(range)));
+                    operations.push(Operation::Insert(table.clone(), Query { range, ..query.clone() }));
+                    ranges.push(range);
+                }
+                operations
+                    .push(Operation::Audit(ranges.iter().map(|range| (table.clone(), *range)).collect()));
+                let step = step(operations, Some((task.table, ranges)));
+                Journal { can_join_convoy: !model.schedule.reads_itself, ..Journal::of(vec![step]) }
+            }
             Class::TimeRange if task.attempt.direct => {
                 let steps = (!task.attempt.first)
                     .then(|| leased(vec![delete(range)]))

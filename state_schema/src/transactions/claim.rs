@@ -29,6 +29,8 @@ pub struct Claimer<'a> {
     pub default_gateway: &'a str,
     /// A gateway's `concurrent_tasks`.
     pub slots: &'a (dyn Fn(Option<&str>) -> usize + Sync),
+    /// How many of a table's batches share a slot and a transaction, where that is more than one.
+    pub convoys: &'a BTreeMap<TableId, usize>,
 }
 
 /// Whether a coordinator has reason to stay.
@@ -213,27 +215,49 @@ impl Ledger {
         let gate = self.gate(job, node);
         while self.has_slot(claimer, slots, job, table) {
             let Some(next) = self.next(job, table, node, &gate, self.now) else { break };
-            let id = match next {
-                Next::Again(id) => id,
-                Next::Chore(work) => self.cut_chore(job, table, work),
-                Next::Cut(range) => self.cut_load(job, table, &node.version.schedule, range),
-            };
-            self.start(claimer.me, table, id, node.id);
+            let is_new = matches!(next, Next::Cut(_));
+            let leader = self.take(claimer, job, table, node, &gate, next);
             self.take_slot(slots, job, table);
-            let range = self
-                .progress(table)
-                .batch(id)
-                .filter(|batch| batch.work == Work::Load)
-                .map(|batch| batch.range);
-            for (rewriter, readers) in gate.passed.iter().filter(|_| range.is_some()) {
-                // It reads rows that the other job will rewrite, so it is owed again there.
-                self.redo(*rewriter, BTreeMap::from([(table, readers.within(range.unwrap_or_default()))]));
+            // A batch that has been tried before runs alone, so that it gets its own verdict.
+            let may_lead = is_new && !node.version.schedule.is_ordered();
+            let size = claimer.convoys.get(&table).copied().filter(|_| may_lead).unwrap_or(1);
+            let mut convoy = vec![leader];
+            while convoy.len() < size
+                && let Some(next @ Next::Cut(_)) = self.next(job, table, node, &gate, self.now)
+            {
+                convoy.push(self.take(claimer, job, table, node, &gate, next));
             }
+            self.progress_mut(table).form_convoy(&convoy);
         }
         let idle = self.progress(table).batches.iter().all(|batch| batch.running().is_none());
         if idle {
             self.claim_group(claimer, slots, table);
         }
+    }
+
+    /// Starts an attempt at `next`.
+    fn take(
+        &mut self,
+        claimer: &Claimer,
+        job: JobId,
+        table: TableId,
+        node: &Node,
+        gate: &Gate,
+        next: Next,
+    ) -> BatchId {
+        let id = match next {
+            Next::Again(id) => id,
+            Next::Chore(work) => self.cut_chore(job, table, work),
+            Next::Cut(range) => self.cut_load(job, table, &node.version.schedule, range),
+        };
+        self.start(claimer.me, table, id, node.id);
+        let range =
+            self.progress(table).batch(id).filter(|batch| batch.work == Work::Load).map(|batch| batch.range);
+        for (rewriter, readers) in gate.passed.iter().filter(|_| range.is_some()) {
+            // It reads rows that the other job will rewrite, so it is owed again there.
+            self.redo(*rewriter, BTreeMap::from([(table, readers.within(range.unwrap_or_default()))]));
+        }
+        id
     }
 
     /// The next thing that `job` can start on a table, slots aside.
@@ -389,6 +413,7 @@ impl Ledger {
             incremental: !batch.reset && (progress.pace.is_some() || !progress.loaded.is_empty()),
             rebuild: progress.rebuild.clone(),
             finishing: false,
+            company: 0,
             resumed: false,
             position: 0,
             registered: None,

@@ -115,6 +115,7 @@ impl Ledger {
             self.progress_mut(table).restored &= committed;
             let report = Report { table, batch: id, token: attempt.token, ..Report::default() };
             self.end_attempt(&report, if committed { &Outcome::Done } else { &Outcome::Stopped });
+            self.turn_back_followers(table, id);
         } else if let Some(batch) = self.progress_mut(table).batch_mut(id) {
             let position = attempt.position + usize::from(committed);
             batch.state = BatchState::Resumable(Attempt { position, registered: None, ..attempt });

@@ -63,6 +63,9 @@ impl Ledger {
     pub fn has_strays(&self, graph: &Graph) -> bool {
         self.batches().filter(|(_, batch)| batch.jobs.is_empty()).any(|(table, batch)| match batch.state {
             BatchState::Running(_) => true,
+            BatchState::Following(_, leader) => {
+                self.progress(table).batch(leader).is_some_and(|b| b.running().is_some())
+            }
             BatchState::Resumable(_) => graph.nodes.contains_key(&table),
             _ => false,
         })

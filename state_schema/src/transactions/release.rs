@@ -71,13 +71,23 @@ impl Ledger {
         true
     }
 
-    /// Releases an attempt, with those that it was finishing. The first ending is its own.
+    /// Releases an attempt, with those that it was finishing or leading. The first ending is its own.
     pub fn complete(&mut self, me: CoordinatorId, endings: &[Ending]) -> bool {
         if !endings.first().is_some_and(|first| self.is_owner(me, &first.report)) {
             return false;
         }
         let (table, leader) = (endings[0].report.table, endings[0].report.batch);
+        let step = self.progress(table).batch(leader).and_then(|batch| batch.running()?.registered.clone());
+        for batch in &mut self.progress_mut(table).batches {
+            // Their history names the step that wrote them.
+            if let BatchState::Following(attempt, of) = &mut batch.state
+                && *of == leader
+            {
+                attempt.registered.clone_from(&step);
+            }
+        }
         endings.iter().for_each(|ending| self.end_attempt(&ending.report, &ending.outcome));
+        self.turn_back_followers(table, leader);
         // Members that the attempt said nothing of wait for the next one.
         for batch in &mut self.progress_mut(table).batches {
             if let BatchState::Grouped(attempt, of) = &batch.state
@@ -87,6 +97,18 @@ impl Ledger {
             }
         }
         true
+    }
+
+    /// Once a convoy's leader has let go of its lease, those that did not end with it are queued, to
+    /// run alone.
+    pub(crate) fn turn_back_followers(&mut self, table: TableId, leader: BatchId) {
+        let progress = self.progress(table);
+        if progress.batch(leader).is_some_and(|leader| leader.attempt().is_some()) {
+            return;
+        }
+        for batch in progress.followers(leader).map(|(batch, _)| batch.id).collect::<Vec<_>>() {
+            self.end_attempt(&Report { table, batch, ..Report::default() }, &Outcome::Stopped);
+        }
     }
 
     /// Forgets staging tables that have been dropped.
@@ -113,12 +135,15 @@ impl Ledger {
             Outcome::Stopped | Outcome::Suspended => ("stopped", None),
             Outcome::Held(fault) => ("held", Some(fault)),
         };
-        self.record_attempt(report, word, fault);
+        // A follower that was turned back has nothing to show.
+        if !matches!((&batch.state, outcome), (BatchState::Following(..), Outcome::Stopped)) {
+            self.record_attempt(report, word, fault);
+        }
         let totals = &mut self.settings_mut().totals;
         match outcome {
             Outcome::Done if batch.work == Work::Load => {
                 totals.batches += 1;
-                totals.batch_millis += (now - attempt.started_at).max(0) as u64;
+                totals.batch_millis += attempt.slot_time(now) as u64;
             }
             Outcome::Retry(..) => totals.retries += 1,
             Outcome::Failed(_) | Outcome::Held(_) => totals.failures += 1,
@@ -181,7 +206,7 @@ impl Ledger {
             progress.loaded.insert(whole);
             progress.dirty.remove(batch.range);
             progress.restored &= !batch.reset;
-            let took = now - attempt.started_at;
+            let took = attempt.slot_time(now);
             progress.pace = Some(progress.pace.map_or(took, |pace| (3 * pace + took) / 4));
             let swap = progress.needs_swap().then_some(Work::Swap);
             for job in &batch.jobs {

@@ -79,7 +79,7 @@ impl Case {
     pub fn steps(&self, range: Range, attempt: &str) -> Vec<Step> {
         let Script { mut steps, deferred, .. } = self.script(range, attempt).unwrap();
         if let Some(deferred) = &deferred {
-            steps.extend(mesh_steps::audit_together(&self.target(), &[deferred]));
+            steps.extend(mesh_steps::audit_together(&self.target(), &[deferred]).unwrap());
             steps.extend(mesh_steps::publish_together(&self.target(), &[deferred]).unwrap());
         }
         steps
