@@ -85,6 +85,12 @@ fn write_models(project: &Project) {
                SELECT CASE WHEN pg_try_advisory_xact_lock(1) THEN 0 WHEN pg_try_advisory_xact_lock(2) THEN 0
                  ELSE nextval('over_limit') END FROM pg_sleep(0.4) $$",
         );
+        // Its batches travel in convoys.
+        project.model(
+            "quick",
+            "kind INCREMENTAL_BY_TIME_RANGE (time_column t, batch_size 1), cron '@hourly', audits (not_null(columns := (t)))",
+            "SELECT @start_dt AS t FROM pg_sleep(0.01)",
+        );
     }
     let began = if project.engine == Engine::Spark { "CAST(now() AS double)" } else { "0" };
     let in_batch = "WHERE d BETWEEN @start_date AND @end_date";
@@ -216,6 +222,13 @@ impl Chaos {
             assert_eq!(found, [format!("{rows},{rows},{rows}")], "{model}");
         }
         assert_eq!(project.sql("SELECT total FROM $S.summed"), [(rows * (rows - 1) / 2).to_string()]);
+        if project.engine == Engine::Postgres {
+            let hours = self.days * 24;
+            assert_eq!(
+                project.sql("SELECT count(*), count(DISTINCT t) FROM $S.quick"),
+                [format!("{hours},{hours}")]
+            );
+        }
         let spans = match project.engine {
             Engine::Postgres => "SELECT 0, 1 FROM over_limit, generate_series(0, 9) WHERE is_called",
             Engine::Spark => "SELECT min(began), max(seen) FROM $S.a GROUP BY d",

@@ -9,9 +9,11 @@ use crate::harness::{Engine, Project, wait_until};
 const WAITING: &str = "FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep'";
 
 /// A Postgres project whose daily model `a` is loaded through 2025-01-01. The batch of each day in
-/// `gated` waits for its row to go. A batch fails if another is still computing its day.
+/// `gated` waits for its row to go. A batch fails if another is still computing its day. No convoy
+/// forms, so that `calls` counts attempts.
 pub fn gated(settings: &str) -> Project {
-    let project = Project::new(Engine::Postgres);
+    let mut project = Project::new(Engine::Postgres);
+    project.set("MESH_CONVOY_TIME", "1ms");
     project.sql(
         "CREATE TABLE gated (d date); CREATE SEQUENCE calls;
          CREATE FUNCTION call(day date) RETURNS bigint LANGUAGE plpgsql AS $$
@@ -128,6 +130,35 @@ fn work_goes_on_after_a_worker_and_then_a_coordinator_are_killed() {
     second.wait().succeeded();
     // Only the statement of the dead worker ran twice. That of the dead coordinator was adopted.
     assert_eq!(project.totals(), ["100,100,101"]);
+}
+
+#[test]
+fn a_convoy_outlives_its_coordinator_and_is_done_again_after_its_worker() {
+    for kills_worker in [true, false] {
+        let mut project = gated(", batch_concurrency 1");
+        project.set("MESH_CONVOY_TIME", "10m");
+        project.gate("2025-02-19");
+        let mut nodes = Node::many(&project, 1, "");
+        let first = project.spawn(&run_until("2025-04-11", &nodes));
+        project.until_waiting(1);
+        let finished = project.sql("SELECT * FROM $S.a ORDER BY d");
+        let uncommitted = 50 - finished.len();
+        assert!(uncommitted > 1, "the batch at the gate follows others");
+        drop(first);
+        if kills_worker {
+            nodes[0].restart(&project, "KILL");
+        }
+        let second = project.spawn(&run_until("2025-04-11", &nodes));
+        wait_until("the take-over", || second.log().contains("took over"));
+        if kills_worker {
+            project.until("last_value > 50 FROM calls");
+        }
+        project.gate("");
+        second.wait().succeeded();
+        let calls = if kills_worker { 100 + uncommitted } else { 100 };
+        assert_eq!(project.totals(), [format!("100,100,{calls}")]);
+        assert!(project.sql("SELECT * FROM $S.a ORDER BY d").starts_with(&finished));
+    }
 }
 
 #[test]

@@ -42,7 +42,9 @@ impl Convoys {
         let streak = self.streaks.entry(table).or_default();
         *streak += lap.batches;
         let fitting = settings.convoy_time.div_duration_f64(lap.took) * lap.batches as f64;
-        self.sizes.insert(table, (fitting as usize).min(*streak).min(MAX_BATCHES));
+        if *streak >= settings.convoy_after {
+            self.sizes.insert(table, (fitting as usize).min(*streak).min(MAX_BATCHES));
+        }
     }
 }
 

@@ -41,6 +41,8 @@ pub struct Settings {
     pub batch_timeout: Duration,
     /// Batches that take less than this together share a slot and a transaction.
     pub convoy_time: Duration,
+    /// How many batches of a table must go well in a row before any do.
+    pub convoy_after: usize,
     /// Passing failures after which a batch counts as failed.
     pub max_setbacks: u32,
     pub seed: u64,
@@ -60,6 +62,7 @@ impl Default for Settings {
             patience: Duration::from_secs(600),
             batch_timeout: Duration::from_secs(12 * 3600),
             convoy_time: Duration::from_millis(100),
+            convoy_after: 8,
             max_setbacks: 12,
             seed: 0,
             host: String::new(),

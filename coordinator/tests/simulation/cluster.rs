@@ -176,6 +176,7 @@ impl Cluster {
             lease_ttl: TTL,
             patience: 10 * TTL,
             convoy_time,
+            convoy_after: 1,
             seed,
             slots: [(None, slots)].into(),
             ..Settings::default()
