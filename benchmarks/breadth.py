@@ -33,6 +33,18 @@ def execute(context, **kwargs):
     times = pd.Timestamp("2023-01-01") + pd.to_timedelta(ids % 86400, unit="s")
     return pd.DataFrame({"id": ids, "d": times, "v": ids / 7, "name": ids.astype(str)})
 """
+HOURS = """import pandas as pd
+from sqlmesh import model
+from sqlmesh.core.model.kind import IncrementalByTimeRangeKind
+
+KIND = IncrementalByTimeRangeKind(time_column="d", batch_size=1)
+COLUMNS = {"id": "int", "d": "timestamp", "v": "int"}
+
+
+@model("$S.rows", kind=KIND, cron="@hourly", start="2023-01-01", columns=COLUMNS)
+def execute(context, start, **kwargs):
+    return pd.DataFrame({"id": [start.timestamp() // 3600 % 100_000], "d": [start], "v": [1]})
+"""
 MACRO = """from sqlmesh import macro
 
 
@@ -45,6 +57,10 @@ def plus(evaluator, column: str, amount: int):
 def child(own: Project, n: int, parent: str, value: str = "v + 1", properties: str = "") -> None:
     query = f"SELECT id, d, {value} AS v FROM {parent} {IN_RANGE}"
     own.model(f"m{n}", properties or BY_TIME.format(""), query)
+
+
+def sample(own: Project) -> None:
+    own.model("m0", f"kind FULL, {KEYED}", f"SELECT id, d, {BEFORE} AS v FROM $S.rows WHERE id % 1000 < 10")
 
 
 def hourly(own: Project, hours: int) -> None:
@@ -104,16 +120,21 @@ def macros(own: Project, count: int) -> None:
         child(own, n, f"$S.m{(n - 1) // 3}", f"@plus(v, {n})")
 
 
-def python(own: Project, rows: int) -> None:
+def python_rows(own: Project, rows: int) -> None:
     own.write("models/rows.py", ROWS.replace("$COUNT", str(rows)))
-    own.model("m0", f"kind FULL, {KEYED}", f"SELECT id, d, {BEFORE} AS v FROM $S.rows WHERE id < 100")
+    sample(own)
+
+
+def python_hourly(own: Project, _hours: int) -> None:
+    own.write("models/rows.py", HOURS)
+    sample(own)
 
 
 def seed(own: Project, rows: int) -> None:
     lines = (f"{n},2023-01-01 00:00:00,{n % 97},name {n}\n" for n in range(rows))
     own.write("seeds/rows.csv", "id,d,v,name\n" + "".join(lines))
     own.write("models/rows.sql", "MODEL (name $S.rows, kind SEED (path '../seeds/rows.csv'));\n")
-    own.model("m0", f"kind FULL, {KEYED}", f"SELECT id, d, {BEFORE} AS v FROM $S.rows WHERE id < 100")
+    sample(own)
 
 
 @dataclass(frozen=True)
@@ -131,8 +152,9 @@ SHAPES = {
     "children": Shape(children, "models", 50),
     "deep": Shape(deep, "models", 50),
     "dbt": Shape(dbt, "models", 50),
-    "macros": Shape(macros, "models", 20),
-    "python": Shape(python, "rows", 50_000),
+    "Python macros": Shape(macros, "models", 50),
+    "Python": Shape(python_rows, "rows", 50_000),
+    "Python, hourly": Shape(python_hourly, "hours", 24),
     "seed": Shape(seed, "rows", 50_000),
 }
 

@@ -1,6 +1,6 @@
-//! The rows of a Python model, from a child process of its own.
+//! The rows of a Python model, from a child process.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use arrow::datatypes::{DataType, Field};
@@ -8,7 +8,7 @@ use arrow::error::ArrowError;
 use futures::{StreamExt, TryStreamExt};
 use mesh_proto::rows::to_text;
 use mesh_proto::{Batches, CallError, Failure, Upload};
-use mesh_python::{Host, Killer};
+use mesh_python::{Killer, pool};
 use serde_json::{Value, json};
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
@@ -16,21 +16,30 @@ use tokio_stream::wrappers::ReceiverStream;
 
 use crate::gateway::Gateway;
 
-struct KillOnDrop(Killer);
+/// Whichever end takes the killer first decides: the stream kills the child, and the model keeps it.
+#[derive(Clone)]
+struct KillOnDrop(Arc<Mutex<Option<Killer>>>);
 
-impl Drop for KillOnDrop {
-    fn drop(&mut self) {
-        self.0.kill();
+impl KillOnDrop {
+    fn disarm(&self) -> Option<Killer> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).take()
     }
 }
 
-/// Batches of text columns. Python waits while one is unread, and is killed when the stream is dropped.
+impl Drop for KillOnDrop {
+    fn drop(&mut self) {
+        self.disarm().map(|killer| killer.kill());
+    }
+}
+
+/// Batches of text columns. Python waits while one is unread, and is killed if the stream is dropped early.
 pub(crate) fn rows(call: &str, gateway: Arc<Gateway>) -> Upload {
     let call = serde_json::from_str(call).map_err(failure);
     let start = async move {
         let call: Value = call?;
-        let host = tokio::task::spawn_blocking(Host::start).await.map_err(failure)?.map_err(failure)?;
-        let guard = KillOnDrop(host.killer());
+        let mut host = tokio::task::spawn_blocking(pool::take).await.map_err(failure)?.map_err(failure)?;
+        let guard = KillOnDrop(Arc::new(Mutex::new(Some(host.killer()))));
+        let own_guard = guard.clone();
         let (sender, receiver) = mpsc::channel(1);
         let runtime = Handle::current();
         tokio::task::spawn_blocking(move || {
@@ -52,9 +61,11 @@ pub(crate) fn rows(call: &str, gateway: Arc<Gateway>) -> Upload {
                     .block_on(fetch(&gateway, sql.as_str().unwrap_or_default()))
                     .map_err(|error| error.to_string()),
             };
-            if let Err(error) = host.without_timeout().call(&call, &mut answer) {
+            match host.call_without_timeout(&call, &mut answer) {
+                Ok(_) if own_guard.disarm().is_some() => pool::put_back(host),
+                Ok(_) => {}
                 // Nobody listens if the step has ended already.
-                drop(sender.blocking_send(Err(failure(error))));
+                Err(error) => drop(sender.blocking_send(Err(failure(error)))),
             }
         });
         Ok::<_, ArrowError>(ReceiverStream::new(receiver).inspect(move |_| {

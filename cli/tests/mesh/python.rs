@@ -459,3 +459,18 @@ fn a_frame_keeps_its_gaps_its_infinities_and_its_times_before_1970() {
         ]
     );
 }
+
+#[test]
+fn batches_share_a_process_and_none_of_their_globals() {
+    let project = Project::new(Engine::DuckDb);
+    project.write("lib/seen.py", "DAYS = []");
+    let body = r#"    from lib.seen import DAYS
+    DAYS.append(start)
+    return pd.DataFrame({"day": [start], "pid": [os.getpid()], "seen": [len(DAYS)]})"#;
+    python_model(&project, "m", r#""pid": "int", "seen": "int""#, body);
+    project.plan("2025-03-21");
+    assert_eq!(
+        project.sql("SELECT COUNT(*), MAX(seen), COUNT(DISTINCT pid) < 20 FROM shop.m"),
+        ["20,1,true"]
+    );
+}

@@ -114,14 +114,8 @@ impl Host {
                 .collect::<Map<_, _>>()
                 .into(),
         )?;
-        host.receive()?;
+        host.receive(patience)?;
         Ok(host)
-    }
-
-    /// For a model, whose time is bounded by its step's timeout instead.
-    pub fn without_timeout(mut self) -> Host {
-        self.patience = Duration::MAX;
-        self
     }
 
     pub fn killer(&self) -> Killer {
@@ -133,9 +127,18 @@ impl Host {
     }
 
     pub fn call(&mut self, request: &Value, answers: Answers) -> Result<Value, Error> {
+        self.converse(request, answers, self.patience)
+    }
+
+    /// For a model, whose time is bounded by its step's timeout instead.
+    pub fn call_without_timeout(&mut self, request: &Value, answers: Answers) -> Result<Value, Error> {
+        self.converse(request, answers, Duration::MAX)
+    }
+
+    fn converse(&mut self, request: &Value, answers: Answers, patience: Duration) -> Result<Value, Error> {
         self.send(request)?;
         loop {
-            let message = self.receive()?;
+            let message = self.receive(patience)?;
             let Some(question) = message.ask else { return message.error.map_or(Ok(message.value), Err) };
             self.send(&match answers(&question, message.value) {
                 Ok(value) => json!({"value": value}),
@@ -148,9 +151,9 @@ impl Host {
         self.input.write_all(format!("{message}\n").as_bytes()).map_err(|_| self.ended())
     }
 
-    fn receive(&mut self) -> Result<Message, Error> {
+    fn receive(&mut self, patience: Duration) -> Result<Message, Error> {
         loop {
-            match self.lines.recv_timeout(self.patience) {
+            match self.lines.recv_timeout(patience) {
                 Ok(line) if let Ok(message) = serde_json::from_str(&line) => return Ok(message),
                 // Whatever a wrapper script or a site hook printed before the host took over.
                 Ok(line) => eprintln!("{line}"),
@@ -158,7 +161,7 @@ impl Host {
                 Err(RecvTimeoutError::Timeout) => {
                     self.child.kill();
                     return Err(Error {
-                        cause: format!("Python gave no answer in {} seconds", self.patience.as_secs()),
+                        cause: format!("Python gave no answer in {} seconds", patience.as_secs()),
                         hint: Some("look for an endless loop, or raise MESH_PYTHON_TIMEOUT".into()),
                         ..Error::default()
                     });

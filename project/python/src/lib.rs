@@ -5,9 +5,9 @@
 //! down the child's standard input, so nothing is written to disk. Start with `host.rs`.
 
 mod host;
+pub mod pool;
 
 use std::fmt;
-use std::sync::{Mutex, PoisonError};
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -37,18 +37,11 @@ impl fmt::Display for Error {
 
 impl std::error::Error for Error {}
 
-/// Children that are between requests. They exit when this process does, as their input closes.
-static IDLE: Mutex<Vec<Host>> = Mutex::new(Vec::new());
-
 /// Runs a request in an idle child, or in a new one.
 pub fn call(request: &Value, answers: Answers) -> Result<Value, Error> {
-    let idle = || IDLE.lock().unwrap_or_else(PoisonError::into_inner);
-    let spare = idle().pop();
-    let mut host = spare.filter(Host::is_alive).map_or_else(Host::start, Ok)?;
+    let mut host = pool::take()?;
     let result = host.call(request, answers);
-    if host.is_alive() {
-        idle().push(host);
-    }
+    pool::put_back(host);
     result
 }
 

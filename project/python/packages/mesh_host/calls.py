@@ -85,6 +85,8 @@ def materialize(request: Request) -> list[dict[str, Any]]:
 
 
 def model(request: Request) -> None:
+    # A batch's rows must not depend on the globals that an earlier one left in this process.
+    PROJECT.forget()
     context = ExecutionContext(request)
     times = {**context.times, "latest": context.times["execution_time"]}
     result = _call_with(_code(request), **{**request["variables"], **times, "context": context})

@@ -53,11 +53,14 @@ class Memory(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         if (packages - set(self.sources)) & set(sys.modules) or any(
             self.sources.get(name, source) != source for name, source in wanted.items()
         ):
-            for name, module in list(sys.modules.items()):
-                if getattr(module, "__loader__", None) is self:
-                    del sys.modules[name]
-            self.sources.clear()
+            self.forget()
         self.sources.update(wanted)
+
+    def forget(self) -> None:
+        for name, module in list(sys.modules.items()):
+            if getattr(module, "__loader__", None) is self:
+                del sys.modules[name]
+        self.sources.clear()
 
 
 PROJECT = Memory()
