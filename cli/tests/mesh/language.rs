@@ -22,7 +22,7 @@ fn a_new_project_is_formatted_tested_and_loaded() {
 }
 
 /// Each built-in audit with arguments that the rows of `ROWS` pass, and a change to them that fails.
-const AUDITS: [(&str, &str, &str); 29] = [
+pub const AUDITS: [(&str, &str, &str); 29] = [
     ("not_null(columns := (n, word))", "word", "gap"),
     ("forall(criteria := (n > 0, LENGTH(word) = 2))", "n > 0", "n > 1"),
     ("accepted_values(column := word, is_in := ('aa', 'ab', 'b_'))", "'aa', ", ""),
@@ -53,7 +53,7 @@ const AUDITS: [(&str, &str, &str); 29] = [
     ("kl_divergence(source_column := n, target_column := half, threshold := 0.4)", "0.4", "0.3"),
     ("chi_square(column_a := word, column_b := half, critical_value := 1)", "1)", "9)"),
 ];
-const ROWS: &str = "SELECT n, half, word, gap, 'GET' AS verb, 'a@b.example' AS mail, 'https://b.example/a' AS link,
+pub const ROWS: &str = "SELECT n, half, word, gap, 'GET' AS verb, 'a@b.example' AS mail, 'https://b.example/a' AS link,
     '123e4567-e89b-42d3-a456-426614174000' AS code
     FROM (VALUES (1, 1, 'aa', ''), (2, 1, 'ab', NULL), (3, 2, 'b_', NULL), (4, 2, 'b_', NULL)) AS t(n, half, word, gap)";
 
@@ -203,55 +203,6 @@ variables: {window_days: 3}
     let counts = "SELECT (SELECT COUNT(*) FROM shop.prices), (SELECT COUNT(*) FROM shop.history), SUM(n) FROM shop.daily";
     assert_eq!(project.sql(counts), ["2,2,2"]);
     project.try_mesh("--gateway cluster fetchdf 'SELECT 1'").says("Spark Connect URL");
-}
-
-#[test]
-fn other_dialects_keep_their_values_on_duckdb() {
-    let cases = [
-        ("spark", "array(5, 6)[0]", "5"),
-        ("spark", "array(array(5, 6))[n - 7][1]", "6"),
-        ("spark", "array(5, 6)[-2]", "NULL"),
-        ("spark", "array(named_struct('f', 4))[0]['f']", "4"),
-        ("spark", "split(s, '-')[0]", "a"),
-        ("spark", "map(1, 'x', 2, 'y')[1]", "x"),
-        ("spark", "map('a-b-c', 3)[s]", "3"),
-        ("spark", "regexp_replace(s, '-', '')", "abc"),
-        ("spark", r"regexp_replace(s, '(\\w)-', '$1$1')", "aabbc"),
-        ("spark", "concat(s, NULL)", "NULL"),
-        ("spark", "concat(s, n + 1, nvl(NULL, '!'))", "a-b-c8!"),
-        ("spark", "dayofweek('2025-03-02')", "1"),
-        ("spark", "substr(s, 0, 3)", "a-b"),
-        ("spark", "substring(s, array(0)[0], 1)", "a"),
-        ("spark", "CAST(2.7 AS INT)", "2"),
-        ("spark", "CAST(-n / 2 AS BIGINT)", "-3"),
-        ("spark", "CAST(9007199254740993.9 AS BIGINT)", "9007199254740993"),
-        ("spark", "CAST(n > 1 AS INT) + n::INT", "8"),
-        ("spark", "CAST(NULL AS INT)", "NULL"),
-        ("trino", "concat(s, NULL)", "NULL"),
-        ("trino", "regexp_replace(s, '(.)-', '$1')", "abc"),
-        ("trino", "greatest(n, NULL)", "NULL"),
-        ("trino", "least(n, 9 / 2)", "4"),
-        ("trino", "date_diff('month', DATE '2025-01-31', DATE '2025-02-01')", "0"),
-        ("trino", "date_diff('day', TIMESTAMP '2025-01-01 23:00:00', TIMESTAMP '2025-01-03 01:00:00')", "1"),
-        ("trino", "1 + -n / 2 * 2", "-5"),
-        ("trino", "7.5 / 2", "3.75"),
-        ("trino", "CAST(n AS DOUBLE) / 2", "3.5"),
-        ("postgres", "n / 2", "3"),
-        ("postgres", "n::numeric / 2", "3.5"),
-        ("postgres", "n / 2.0", "3.5"),
-        ("postgres", "EXTRACT(year FROM DATE '2025-01-01') / 10", "202.5"),
-        ("postgres", "INTERVAL '2 days' / 2", "1 day"),
-    ];
-    let project = Project::new(Engine::DuckDb);
-    for (at, (dialect, sql, _)) in cases.iter().enumerate() {
-        let query = format!("SELECT {sql} AS v FROM (SELECT 7 AS n, 'a-b-c' AS s) AS t");
-        project.model(&format!("m{at}"), &format!("dialect {dialect}"), &query);
-    }
-    project.plan(NOW);
-    let each = (0..cases.len()).map(|at| format!("SELECT {at}, v::TEXT FROM shop.m{at}"));
-    let all = each.collect::<Vec<_>>().join(" UNION ALL ");
-    let found = project.sql(&format!("SELECT coalesce(v, 'NULL') FROM ({all}) t(n, v) ORDER BY n"));
-    assert_eq!(found, cases.map(|(.., value)| value));
 }
 
 #[test]

@@ -7,6 +7,7 @@ mod conformance;
 mod convoys;
 mod daily;
 mod dbt;
+mod dialects;
 mod engine_values;
 mod faults;
 mod harness;

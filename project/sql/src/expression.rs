@@ -57,13 +57,87 @@ pub(crate) fn type_len(nodes: Nodes) -> usize {
     at + nodes[at..].iter().take_while(|node| node.is("[") && node.children.is_empty()).count()
 }
 
+fn is_operand_name(node: &Node) -> bool {
+    node.is_name() && !is_keyword(node) && !node.is_any(&["qualify", "limit", "offset", "values"])
+}
+
+/// Whether an operand with no sign may start here.
+pub(crate) fn starts_operand(nodes: Nodes, at: usize) -> bool {
+    let node = &nodes[at];
+    node.is_group()
+        || node.is_literal()
+        || is_operand_name(node)
+        || node.is_any(&["case", "interval"])
+        || (node.is_any(&VALUES) && !node.is("end"))
+}
+
+/// The index after the call that starts at `start`, with its FILTER and OVER.
+pub(crate) fn call_end(nodes: Nodes, start: usize) -> usize {
+    let mut at = start + 2;
+    loop {
+        at += match nodes.get(at..) {
+            Some([word, _, ..]) if word.is("over") => 2,
+            Some([word, group, ..]) if word.is("filter") && group.is("(") => 2,
+            Some([word, nulls, ..]) if word.is_any(&["ignore", "respect"]) && nulls.is("nulls") => 2,
+            Some([word, group, _, ..]) if word.is("within") && group.is("group") => 3,
+            _ => return at,
+        };
+    }
+}
+
+/// The index after the operand that starts at `start`: all that binds more tightly than `*`.
+pub(crate) fn operand_end(nodes: Nodes, start: usize, dialect: Dialect) -> usize {
+    let mut at = start;
+    loop {
+        at += nodes[at..].iter().take_while(|node| node.is_any(&["-", "+"])).count();
+        at += primary_len(&nodes[at..]);
+        loop {
+            at += match &nodes[at..] {
+                [group, ..] if group.is("(") && is_operand_name(&nodes[at - 1]) => {
+                    call_end(nodes, at - 1) - at
+                }
+                [group, ..] if group.is("[") => 1,
+                [dot, _, ..] if dot.is(".") => 2,
+                [colons, rest @ ..] if colons.is("::") => 1 + type_len(rest),
+                _ => break,
+            };
+        }
+        if dialect != Dialect::Postgres || !is_at(nodes, at, &["^"]) {
+            return at;
+        }
+        at += 1;
+    }
+}
+
+fn primary_len(nodes: Nodes) -> usize {
+    match nodes {
+        [] => 0,
+        [first, ..] if first.is("case") => {
+            let mut depth = 0;
+            let closes = |node: &Node| {
+                depth += i32::from(node.is("case")) - i32::from(node.is("end"));
+                depth == 0
+            };
+            nodes.iter().position(closes).map_or(1, |last| last + 1)
+        }
+        [first, _, rest @ ..] if first.is("interval") => {
+            2 + usize::from(rest.first().is_some_and(|unit| TimePart::parse(unit.text).is_some()))
+        }
+        [first, text, ..]
+            if first.is_any(&["date", "time", "timestamp"]) && text.kind == TokenKind::String =>
+        {
+            2
+        }
+        _ => 1,
+    }
+}
+
 /// Where the operand that ends just before `end` starts.
 pub(crate) fn operand_start(nodes: Nodes, end: usize) -> usize {
     let mut at = end.saturating_sub(1);
     while at > 0 {
         let (node, before) = (&nodes[at], &nodes[at - 1]);
-        let after_name =
-            before.is_name() && !is_keyword(before) && !before.is_any(&["qualify", "limit", "values"]);
+        let after_name = is_operand_name(before);
         let step = if before.is(".") || (before.is_any(&["over", "filter"]) && follows(nodes, at - 1, &["("]))
         {
             2

@@ -16,7 +16,7 @@ pub(super) fn needs_transpiling(nodes: Nodes, dialect: Dialect) -> bool {
 pub(super) fn rewrite(sql: &str, nodes: Nodes, dialect: Dialect, engine: Dialect) -> String {
     let mut edits = Edits::default();
     each_level(nodes, &mut |level| {
-        casts(level, dialect, &mut edits);
+        casts(level, dialect, engine, &mut edits);
         name_cast_columns(level, engine, &mut edits);
         for (at, node) in level.iter().enumerate() {
             let calls = is_at(level, at + 1, &["("]) && !follows(level, at, &["."]);
@@ -70,7 +70,7 @@ fn case_for_if(name: &Node, call: &Node, edits: &mut Edits) {
     }
 }
 
-fn casts(level: Nodes, dialect: Dialect, edits: &mut Edits) {
+fn casts(level: Nodes, dialect: Dialect, engine: Dialect, edits: &mut Edits) {
     // The start and end of the cast just read, which the next `::` may take as its operand.
     let mut last = None;
     for (at, node) in level.iter().enumerate() {
@@ -82,7 +82,11 @@ fn casts(level: Nodes, dialect: Dialect, edits: &mut Edits) {
         }
         let end = at + 1 + type_len(&level[at + 1..]);
         data_type(&level[at + 1..end], dialect, edits);
-        if matches!(dialect, Dialect::Trino | Dialect::Spark) {
+        // On the way to DuckDB, `meaning` looks for casts in the one spelling.
+        if matches!(
+            (dialect, engine),
+            (Dialect::Trino | Dialect::Spark, _) | (Dialect::Postgres, Dialect::DuckDb)
+        ) {
             let start = last
                 .filter(|(_, last_end)| *last_end == at)
                 .map_or_else(|| operand_start(level, at), |(start, _)| start);
