@@ -3,7 +3,9 @@
 import json
 import sys
 from pathlib import Path
+from typing import Any
 
+from sqlglot import exp
 from sqlmesh.core.console import configure_console
 
 from sqlmesh import Context
@@ -33,6 +35,20 @@ def rebuilt(folder: str, time: str, edits: list[tuple[str, str, str]]) -> list[l
     return answers
 
 
+def audited(folder: str) -> dict[str, list[int | None]]:
+    """How many rows each audit finds in the tables that are there. None where its query does not run."""
+    context = Context(paths=folder)
+
+    def count(model: Any, audit: Any, arguments: dict[str, Any]) -> int | None:
+        try:
+            query = model.render_audit_query(audit, this_model=exp.to_table(model.name), **arguments)
+            return len(context.engine_adapter.fetchall(query))
+        except Exception:
+            return None
+
+    return {m.name: [count(m, *call) for call in m.audits_with_args] for m in context.models.values()}
+
+
 if __name__ == "__main__":
     configure_console()
     task, folder, time = sys.argv[1:]
@@ -42,6 +58,8 @@ if __name__ == "__main__":
         init_example_project(folder, "duckdb")
     elif task == "apply":
         apply(folder, time).close()
+    elif task == "audited":
+        Path(folder, "audited.json").write_text(json.dumps(audited(folder)))
     else:
         edits = json.loads(Path(folder, "edits.json").read_text())
         Path(folder, "rebuilt.json").write_text(json.dumps(rebuilt(folder, time, edits)))

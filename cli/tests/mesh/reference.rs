@@ -1,6 +1,9 @@
 //! The same projects and edits through SQLMesh and through `mesh`.
 
+use std::collections::BTreeMap;
+
 use crate::harness::{Engine, Project, python_program, repository};
+use crate::language::{AUDITS, ROWS};
 
 const NOW: &str = "2025-03-05";
 
@@ -49,7 +52,26 @@ fn with_macros() -> Project {
         "kind SEED (path '../seeds/points.csv'), columns (id INT, x DOUBLE, y INT, kind TEXT, ok BOOLEAN)",
         "",
     );
+    project.write(
+        "macros/sums.py",
+        "from sqlglot import exp\nfrom sqlmesh import macro\n\n@macro()\ndef as_text(evaluator, a):\n    return f'{a} + 1'\n\n\
+         @macro()\ndef as_tree(evaluator, a):\n    return exp.Add(this=a, expression=exp.Literal.number(1))\n",
+    );
     for (name, query) in [
+        (
+            "pasted",
+            "@DEF(three, 1 + 2); @DEF(next, id + 1); @DEF(minus, -2); @DEF(triple, v -> v * 3); @DEF(more, v -> v + 1);
+             SELECT @three * 3 AS a, 10 - @next AS b, @triple(id + 1) AS c, @more(id) * 3 AS d, @EACH([id + 1], v -> v * 3 AS e),
+             @REDUCE([id, 5], (p, q) -> p + q) * 3 AS f, @IF(TRUE, id + 1, 0) * 3 AS g, @VAR('absent', id + 1) * 3 AS h,
+             @as_text(id) * 3 AS i, @as_tree(id) * 3 AS j, @SQL('id + 1') * 3 AS k FROM shop.points",
+        ),
+        (
+            "grouped",
+            "@DEF(three, 1 + 2); @DEF(part, id + 0.6); @DEF(minus, -2); @DEF(triple, v -> v * 3);
+             SELECT @part::TEXT AS a, @minus::TEXT AS b, @part ^ 2 AS c, 2 ^ @three AS d, @EVAL(@three * 3) AS e,
+             @IF(@three * 3 = 9, 'nine', 'seven') AS f, @EVAL(@triple(1 + 2)) AS g, @IF(TRUE, id + 1, 0)::TEXT AS h,
+             [@FILTER([1 + 2, 7], v -> v * 3 = 9)] AS i, @EACH([id + 1], v -> v::TEXT AS j) FROM shop.points",
+        ),
         (
             "loops",
             "SELECT @EACH(@sizes, n -> id * n AS times_@n), @REDUCE(@FILTER([1, 2, 3], n -> n > 1), (a, b) -> a * b) AS product FROM shop.points",
@@ -97,10 +119,72 @@ fn built_in_macros_give_the_same_rows() {
     sqlmesh("apply", &theirs, NOW);
     ours.plan(NOW);
     let expected = contents(&theirs, "shop");
-    assert_eq!(expected.len(), 12);
+    assert_eq!(expected.len(), 14);
     for (found, expected) in contents(&ours, "shop").iter().zip(&expected) {
         assert_eq!(found, expected);
     }
+}
+
+/// Arguments beyond those of [`AUDITS`], which reach bounds, conditions and NULLs.
+const FURTHER_AUDITS: [&str; 12] = [
+    "not_null(columns := (gap), condition := n > 2 OR n = 1)",
+    "forall(criteria := (gap = '' OR n > 3))",
+    "accepted_values(column := word, is_in := ('aa', NULL))",
+    "accepted_range(column := n, min_v := 2, inclusive := false, condition := half = 1)",
+    "accepted_range(column := n, min_v := NULL, max_v := 2)",
+    "string_length_between(column := gap, min_v := 1)",
+    "unique_values(columns := (gap))",
+    "unique_combination_of_columns(columns := (gap, half))",
+    "number_of_rows(threshold := 0, condition := n > 3)",
+    "mutually_exclusive_ranges(lower_bound_column := half, upper_bound_column := n)",
+    "z_score(column := n, threshold := 1, condition := n < 3)",
+    "chi_square(column_a := word, column_b := half, critical_value := 1, dependent := false)",
+];
+
+#[test]
+fn built_in_audits_give_the_same_verdicts() {
+    let both = AUDITS.iter().flat_map(|(audit, from, to)| [audit.to_string(), audit.replacen(from, to, 1)]);
+    let audits: Vec<String> = both.chain(FURTHER_AUDITS.map(String::from)).collect();
+    let calls: Vec<String> = audits.iter().map(|audit| audit.replacen('(', "_non_blocking(", 1)).collect();
+    let nulls = "UNION ALL BY NAME SELECT NULL AS n FROM range(2)";
+    let project = Project::new(Engine::DuckDb);
+    for (name, rest) in [
+        ("plain", String::new()),
+        ("empty", "WHERE FALSE".into()),
+        ("single", "WHERE n = 2".into()),
+        ("twice", "CROSS JOIN range(2)".into()),
+        ("some_nulls", nulls.into()),
+        ("only_nulls", format!("WHERE FALSE {nulls}")),
+    ] {
+        project.model(name, &format!("kind FULL, audits ({})", calls.join(",\n")), &format!("{ROWS} {rest}"));
+    }
+    project.plan(NOW);
+    let ours = project.json("audit");
+    sqlmesh("audited", &project, NOW);
+    let theirs: BTreeMap<String, Vec<Option<u64>>> =
+        serde_json::from_str(&project.read("audited.json")).unwrap();
+    assert_eq!((theirs.len(), ours.as_array().unwrap().len()), (6, 6));
+
+    let mut disagreements = Vec::new();
+    for result in ours.as_array().unwrap() {
+        let (model, findings) = (result["model"].as_str().unwrap(), result["findings"].as_array().unwrap());
+        assert_eq!(theirs[model].len(), audits.len());
+        for (at, (audit, expected)) in audits.iter().zip(&theirs[model]).enumerate() {
+            let finding = findings.iter().find(|finding| finding["position"] == at);
+            let found = finding.map_or(0, |finding| finding["count"].as_u64().unwrap());
+            let agrees = match audit.split('(').next().unwrap() {
+                // SQLMesh's query for this one is not valid SQL.
+                "kl_divergence" => expected.is_none(),
+                // Which of two equal ranges is its last one is chance.
+                "mutually_exclusive_ranges" => expected.map(|count| count > 0) == Some(found > 0),
+                _ => *expected == Some(found),
+            };
+            if !agrees {
+                disagreements.push(format!("{model}: {audit} finds {found}, not {expected:?}"));
+            }
+        }
+    }
+    assert!(disagreements.is_empty(), "{}", disagreements.join("\n"));
 }
 
 /// A seed, then a time-range model, which has three children and a grandchild.

@@ -84,10 +84,9 @@ impl Expander<'_> {
                 let items = self.items(list)?;
                 self.over_items(name, items, &lambda)?
             }
-            ("eval", [expression]) => {
-                let sql = self.expand_tokens(expression)?;
-                Expansion::One(condition::evaluate(&sql, self.dialect)?.sql(self.dialect))
-            }
+            ("eval", [expression]) => Expansion::One(
+                self.evaluate(|expander| expander.expand_tokens(expression))?.sql(self.dialect),
+            ),
             ("sql", [text] | [text, _]) => {
                 let text = syntax::plain(&self.expand_tokens(text)?, self.dialect);
                 let sql = self.interpolate(&text)?;
@@ -124,10 +123,9 @@ impl Expander<'_> {
         for item in items {
             let unpacks = lambda.parameters.len() > 1;
             let arguments = if unpacks { syntax::items(&item, self.dialect)? } else { vec![item.clone()] };
-            let result = self.apply(lambda, arguments)?;
             if name == "each" {
-                results.extend(Some(result).filter(|sql| !sql.is_empty()));
-            } else if condition::evaluate(&result, self.dialect)?.is_true() {
+                results.extend(Some(self.apply(lambda, arguments)?).filter(|sql| !sql.is_empty()));
+            } else if self.evaluate(|expander| expander.apply(lambda, arguments))?.is_true() {
                 results.push(item);
             }
         }
@@ -148,8 +146,14 @@ impl Expander<'_> {
     }
 
     pub(super) fn holds(&mut self, condition: &[Token]) -> Result<bool> {
-        let sql = self.expand_tokens(condition)?;
-        Ok(condition::evaluate(&sql, self.dialect)?.is_true())
+        Ok(self.evaluate(|expander| expander.expand_tokens(condition))?.is_true())
+    }
+
+    fn evaluate(&mut self, expand: impl FnOnce(&mut Self) -> Result<String>) -> Result<condition::Value> {
+        let outer = std::mem::replace(&mut self.evaluating, true);
+        let sql = expand(self);
+        self.evaluating = outer;
+        condition::evaluate(&sql?, self.dialect)
     }
 
     /// Keeps the items apart when the argument is itself a call.

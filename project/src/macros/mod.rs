@@ -71,6 +71,8 @@ pub(crate) struct Expander<'a> {
     pub inspected: BTreeSet<String>,
     pub bindings: Vec<Binding>,
     functions: BTreeMap<String, Lambda>,
+    /// The text is a condition, or the argument of `@EVAL`.
+    evaluating: bool,
     depth: usize,
     spent: usize,
 }
@@ -149,6 +151,7 @@ impl<'a> Expander<'a> {
             inspected: BTreeSet::new(),
             bindings: Vec::new(),
             functions: BTreeMap::new(),
+            evaluating: false,
             depth: 0,
             spent: 0,
         }
@@ -227,7 +230,7 @@ impl<'a> Expander<'a> {
                 return self.compose_name(tokens, at, output);
             }
             TokenKind::Word if let Some(sql) = self.parameter(token, after, output) => {
-                self.write(&sql, output)?
+                self.write(&sql, &tokens[at + 1..], output)?
             }
             TokenKind::QuotedIdent if token.text.contains('@') => {
                 let name = self.interpolate(&token.value(self.dialect))?;
@@ -246,14 +249,27 @@ impl<'a> Expander<'a> {
     }
 
     /// Writes a variable's value. After `AS`, a string can only be meant as a name.
-    fn write(&mut self, sql: &str, output: &mut Output) -> Result<()> {
+    fn write(&mut self, sql: &str, rest: &[Token], output: &mut Output) -> Result<()> {
         self.spend(sql.len())?;
         if output.ends_with(&["as"]) && syntax::is_string(sql, self.dialect) {
             output.push(&self.dialect.ident(&syntax::plain(sql, self.dialect)));
         } else {
-            output.push(sql);
+            self.paste(sql, rest, output);
         }
         Ok(())
+    }
+
+    /// As in SQLMesh, a value gets no brackets. But it is one operand in what is evaluated here, and
+    /// of the operators that SQLMesh writes as functions.
+    fn paste(&self, sql: &str, rest: &[Token], output: &mut Output) {
+        let powers: &[&str] = if self.dialect == Dialect::Spark { &[] } else { &["^", "**"] };
+        let next = rest.get(syntax::next(rest, 0));
+        let binds = output.ends_with(powers) || next.is_some_and(|next| next.is("::") || next.is_any(powers));
+        if (self.evaluating || binds) && !output.ends_with(&["::", "as", "."]) {
+            output.push(&syntax::operand(sql, self.dialect));
+        } else {
+            output.push(sql);
+        }
     }
 
     fn expand_macro(&mut self, tokens: &[Token], at: usize, output: &mut Output) -> Result<usize> {
@@ -284,7 +300,7 @@ impl<'a> Expander<'a> {
             {
                 return self.compose_name(tokens, at, output);
             }
-            Some(sql) => self.write(&sql, output)?,
+            Some(sql) => self.write(&sql, &tokens[end..], output)?,
             // Postgres has the operators `<@` and `@@`.
             None if at > 0 && tokens[at - 1].is_any(&["<", "@"]) && self.dialect == Dialect::Postgres => {
                 output.push(&format!("@{name}"));
@@ -327,7 +343,11 @@ impl<'a> Expander<'a> {
             let whole_statement = output.is_statement && output.marks.is_empty() && after == tokens.len();
             let sql = items.join(if whole_statement { ";\n" } else { ", " });
             self.spend(sql.len())?;
-            output.push(&sql);
+            if items.len() == 1 {
+                self.paste(&sql, &tokens[close + 1..], output);
+            } else {
+                output.push(&sql);
+            }
             if tokens.get(close + 1).is_some_and(|next| {
                 next.kind != TokenKind::Space && !next.is_any(&[",", ")", "]", ".", "::", ";"])
             }) {
