@@ -15,13 +15,14 @@ const AUDITS: &str = "audits (not_null(columns := (id)), unique_values(columns :
 const TIMES: [&str; 3] = ["2025-03-02 01:00:00", "2025-03-03 01:00:00", "2025-03-04 01:00:00"];
 
 /// Each model, the columns to compare, and its rows after three days.
-const EXPECTED: [(&str, &str, &str); 13] = [
+const EXPECTED: [(&str, &str, &str); 14] = [
     ("appended", "id tier", "1/gold 1/silver 2/gold 2/tin 3/gold 3/gold"),
     ("by_key", "id tier", "1/silver 2/gold 3/gold"),
     ("by_partition", "id tier", "1/silver 2/gold 2/tin 3/gold"),
     ("by_time", "id d", "1/03-01 1/03-02 2/03-01 2/03-03 3/03-02 3/03-03"),
     ("counted", "id visits", "1/2 2/2 3/2"),
     ("kept", "id price", "1/30 2/30 3/30"),
+    ("outside", "id tier", "2/tin"),
     ("running", "d total", "03-01/2 03-02/4 03-03/6"),
     (
         "scd_column",
@@ -92,6 +93,15 @@ fn every_kind(engine: Engine) -> Project {
         by_time,
         "SELECT id, d FROM $S.inline WHERE d BETWEEN @start_date AND @end_date",
     );
+    project.write(
+        "external_models.yaml",
+        "- name: $S_raw.visits\n  columns: {id: int, tier: varchar(9), d: date}\n  audits: [{name: not_null, columns: '[id]'}]\n",
+    );
+    project.model(
+        "outside",
+        "kind FULL",
+        "SELECT @STAR($S_raw.visits, exclude := [d]) FROM $S_raw.visits WHERE tier = 'tin'",
+    );
     project.write("seeds/tiers.csv", "tier,price\ngold,30\nsilver,20\ntin,10\n");
     project.model("tiers", "kind SEED (path '../seeds/tiers.csv')", "");
     project
@@ -122,8 +132,8 @@ fn assert_rows(project: &Project, models: &[(&str, &str, &str)]) {
     assert_eq!(rows(project, models).join("\n"), expected.join("\n"));
 }
 
-/// Runs the last day. Each model's worker is killed once, after its write commits and before it says so.
-fn run_with_crashes(project: &Project) -> BTreeSet<String> {
+/// Runs a command on the last day. Each model's worker is killed once, after its write commits and before it says so.
+fn with_crashes(project: &Project, command: &str) -> BTreeSet<String> {
     let mut nodes = Node::many(project, 1, "");
     let (crash, crashes) = mpsc::channel();
     let (proxy, mut seen, mut writing) = (nodes[0].proxy.clone(), BTreeSet::new(), None);
@@ -141,7 +151,7 @@ fn run_with_crashes(project: &Project) -> BTreeSet<String> {
         proxy.point_at(0);
         crash.send(model).is_err()
     });
-    let mut run = project.spawn(&format!("run --execution-time '{}' {}", TIMES[2], via(&nodes)));
+    let mut run = project.spawn(&format!("{command} --execution-time '{}' {}", TIMES[2], via(&nodes)));
     let mut crashed = BTreeSet::new();
     wait_until("the run ends", || {
         for model in crashes.try_iter() {
@@ -159,11 +169,16 @@ fn every_kind_loads_increments_and_survives_a_crash(engine: Engine) {
     let project = every_kind(engine);
     project.plan(TIMES[0]);
     project.run(TIMES[1]);
-    let crashed = run_with_crashes(&project);
+    let crashed = with_crashes(&project, "run");
     let unharmed: Vec<_> =
         EXPECTED.iter().map(|(model, ..)| *model).filter(|model| !crashed.contains(*model)).collect();
     assert!(unharmed.iter().all(|model| *model == "tiers"), "{unharmed:?} had no crash");
     assert_rows(&project, &EXPECTED);
+
+    // Only a plan loads a seed.
+    project.edit("seeds/tiers.csv", "tin,10", "tin,10\nlead,5");
+    assert!(with_crashes(&project, "plan --auto-apply").contains("tiers"));
+    assert_rows(&project, &[("tiers", "tier price", "gold/30 lead/5 silver/20 tin/10")]);
 }
 
 #[test]
