@@ -43,13 +43,9 @@ pub(super) fn hide(sql: &str, from: Dialect) -> Result<(String, Forms)> {
     let mut forms = Forms { from, templates: Vec::new(), edits: Edits::default() };
     let mut sql = sql.to_owned();
     // One after another, since forms of two kinds may start at the same place.
-<<<<<<< Updated upstream
-    for pass in [operators::divisions, operators::matches, operators::subscripts, calls::aggregates, calls::calls] {
-=======
     for pass in
         [operators::divisions, operators::matches, operators::subscripts, calls::in_place, calls::calls]
     {
->>>>>>> Stashed changes
         let mut outcome = Ok(());
         each_level(&tree::parse(&sql, from)?, &mut |level| {
             if outcome.is_ok() {
