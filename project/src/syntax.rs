@@ -180,3 +180,8 @@ pub(crate) fn dialect(name: &str) -> Result<Dialect> {
             .suggest(&name, Dialect::ALL.map(Dialect::name))),
     }
 }
+
+/// The table that a model's or a source's key names.
+pub(crate) fn table_of_key(key: &str) -> Option<mesh_sql::TableName> {
+    mesh_sql::TableName::from_parts(key.split('.').map(str::to_owned).collect())
+}

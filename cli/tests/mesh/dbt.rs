@@ -335,6 +335,16 @@ fn unit_tests_run_before_anything_is_built_on_postgres() {
 }
 
 #[test]
+fn unit_tests_run_before_anything_is_built_on_trino() {
+    unit_tests_run_before_anything_is_built(Engine::Iceberg);
+}
+
+#[test]
+fn unit_tests_run_before_anything_is_built_on_spark() {
+    unit_tests_run_before_anything_is_built(Engine::Spark);
+}
+
+#[test]
 fn dbt_passes_the_same_unit_tests() {
     let project = with_unit_tests(Engine::DuckDb);
     for command in ["run", "test"] {
@@ -370,4 +380,14 @@ fn a_contract_holds_a_query_to_its_types_and_names_on_duckdb() {
 #[test]
 fn a_contract_holds_a_query_to_its_types_and_names_on_postgres() {
     a_contract_holds_a_query_to_its_types_and_names(Engine::Postgres);
+}
+
+#[test]
+fn a_contract_holds_a_query_to_its_types_and_names_on_trino() {
+    a_contract_holds_a_query_to_its_types_and_names(Engine::Iceberg);
+}
+
+#[test]
+fn a_contract_holds_a_query_to_its_types_and_names_on_spark() {
+    a_contract_holds_a_query_to_its_types_and_names(Engine::Spark);
 }

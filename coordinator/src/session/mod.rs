@@ -1,6 +1,7 @@
 //! One project's state and workers, and everything that can be asked of them.
 
 mod audits;
+mod check;
 mod conclude;
 mod draft;
 mod explain;
@@ -10,6 +11,7 @@ mod janitor;
 mod lost_days;
 mod operate;
 mod planning;
+mod restate;
 mod run;
 mod table_diff;
 mod takeover;

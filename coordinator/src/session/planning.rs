@@ -1,16 +1,15 @@
-//! Making a plan from files and state, checking it, and applying it.
+//! Making a plan from files and state, and applying it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use mesh_project::{Kind, Model, OnChange, Project, seed};
+use mesh_project::{Kind, Model, Project, seed};
 use mesh_state::{Ledger, PROD, Release};
 use rayon::prelude::*;
 
 use super::{Conclusion, Session};
 use crate::definitions::{key_of, key_of_piece};
-use crate::plan::{Inputs, Outline, Plan, Request, decide};
-use crate::scripts::altered_columns;
+use crate::plan::{Inputs, Plan, Request, decide};
 use crate::{Error, Result};
 
 type Keyed = Vec<(Arc<Model>, String)>;
@@ -129,89 +128,6 @@ impl Session {
         Ok((ordered.models.iter().filter_map(|model| chosen.remove(&model.key())).collect(), hooks))
     }
 
-    /// Asks signals and checks schema changes, with reads only, and says how much work the plan is.
-    pub async fn check(&mut self, plan: &mut Plan) -> Result<Outline> {
-        let mut draft = self.draft(plan)?;
-        for (table, progress) in draft.ledger.busy() {
-            let version = draft.version_of(table).filter(|version| version.schedule.has_signals);
-            if let Some((version, debt)) = version.zip(progress.debt(draft.job)) {
-                let at = (&draft.ledger, &draft.release, plan.request.environment.as_str());
-                let held = self.withheld(version, debt.owed.clone(), at, plan.request.execution_time).await?;
-                plan.proposal
-                    .release
-                    .withheld
-                    .extend((!held.is_empty()).then(|| (version.model.clone(), held)));
-            }
-        }
-        if !plan.proposal.release.withheld.is_empty() {
-            draft = self.draft(plan)?;
-        }
-        let altered: Vec<_> = plan
-            .changes
-            .iter()
-            .filter(|change| change.alters)
-            .filter_map(|change| change.new.clone())
-            .collect();
-        // What reads an altered table is built only after the switch, so it is checked now.
-        let mut checked: BTreeSet<String> = altered.iter().map(|model| model.key()).collect();
-        for model in plan.models.iter().filter(|model| model.is_cheap_to_render()) {
-            if model.parents.iter().any(|parent| checked.contains(parent)) {
-                checked.insert(model.key());
-            }
-        }
-        self.describe_draft(&mut draft, plan, checked).await?;
-        for model in altered.iter().filter(|model| !matches!(model.kind, Kind::View { .. } | Kind::Seed(_))) {
-            let ledger = self.ledger();
-            let table = ledger.prod().and_then(|prod| ledger.version_in(prod, &model.key())?.table);
-            let Some((old, new)) =
-                table.and_then(|table| ledger.shapes.get(&table)).zip(draft.columns(&model.key()))
-            else {
-                continue;
-            };
-            let (_, warehouse) = self.scripts.warehouse(model.gateway.as_deref()).await?;
-            let change = mesh_steps::schema_change(
-                &warehouse,
-                &old.columns,
-                &altered_columns(model, &old.columns, new.to_vec()),
-            );
-            let allowed = plan.request.allow_destructive.contains(&model.key());
-            let destructive = (change.is_destructive() && !allowed)
-                .then_some(("on_destructive_change", model.on_destructive_change));
-            let additive =
-                (!change.added.is_empty()).then_some(("on_additive_change", model.on_additive_change));
-            for (setting, reaction) in destructive.into_iter().chain(additive) {
-                let text = format!(
-                    "{}: the forward-only change to {} {}",
-                    model.path,
-                    model.key(),
-                    in_words(&change)
-                );
-                let flag = if setting == "on_destructive_change" {
-                    format!("pass --allow-destructive-model {}, or ", model.key())
-                } else {
-                    String::new()
-                };
-                match reaction {
-                    OnChange::Error => {
-                        return Err(Error::Usage(format!(
-                            "{text}\n  hint: {flag}set `{setting}` to warn or allow"
-                        )));
-                    }
-                    OnChange::Warn => plan.warnings.push(text),
-                    OnChange::Allow | OnChange::Ignore => {}
-                }
-            }
-        }
-        plan.warnings.extend(self.lost_day_warnings(&mut draft, plan).await);
-        let mut outline = Outline::of(&draft.ledger, draft.job, self.slots());
-        outline.is_empty &= self.ledger().environment(&plan.request.environment).is_some_and(|environment| {
-            let (now, next) = (&environment.release, &draft.release);
-            (&now.models, &now.hooks, now.start) == (&next.models, &next.hooks, next.start)
-                && environment.shown.iter().cloned().eq(next.views().collect::<BTreeSet<_>>())
-        });
-        Ok(outline)
-    }
-
     /// Backfills, and then promotes. Killed at any point, it is finished by the next command.
     pub async fn apply(&mut self, plan: &Plan) -> Result<Conclusion> {
         if let Some(change) = plan.changes.iter().find(|change| change.needs_category) {
@@ -263,14 +179,4 @@ impl Session {
         documents.par_extend(new.into_par_iter().map(|(model, key)| (key.clone(), definition(model))));
         Ok(documents)
     }
-}
-
-fn in_words(change: &mesh_steps::SchemaChange) -> String {
-    let added = change.added.iter().map(|column| format!("adds {}", column.name));
-    let dropped = change.dropped.iter().map(|column| format!("drops {}", column.name));
-    let retyped = change
-        .retyped
-        .iter()
-        .map(|(old, new)| format!("turns {} from {} into {}", old.name, old.data_type, new.data_type));
-    dropped.chain(retyped).chain(added).collect::<Vec<_>>().join(", ")
 }

@@ -23,7 +23,7 @@ impl Secret {
     }
 
     /// Whether a free-form setting of this name is likely to hold a credential.
-    pub(crate) fn is_named_by(key: &str) -> bool {
+    fn is_named_by(key: &str) -> bool {
         let key = key.to_lowercase();
         ["secret", "password", "token", "credential", "connection_string", "authorization"]
             .iter()

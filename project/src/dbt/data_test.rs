@@ -9,8 +9,9 @@ use std::sync::Arc;
 use mesh_sql::{Dialect, TableName};
 use serde_json::json;
 
+use super::graph::Graph;
 use super::jinja::{Code, Json, Scope, Settings, Wanted, scan};
-use super::loader::{Graph, Workspace, in_order};
+use super::loader::{Workspace, in_order};
 use super::node::{Node, Resource};
 use super::properties::Entry;
 use super::settings::{items, members};

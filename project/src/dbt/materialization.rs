@@ -5,8 +5,9 @@ use std::sync::Arc;
 use mesh_sql::Dialect;
 use mesh_time::{Cron, Unit};
 
+use super::graph::Graph;
 use super::jinja::{Json, Scope};
-use super::loader::{Graph, Workspace};
+use super::loader::Workspace;
 use super::node::{Node, Resource};
 use super::settings::{Layered, items, members};
 use super::template::{Role, Template};

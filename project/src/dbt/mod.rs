@@ -3,8 +3,10 @@
 //! `profile` turns `profiles.yml` into gateways. `loader` reads the rest, in two passes as dbt does:
 //! the first collects each file's `config` and `ref`s, and the second renders it with real names.
 
+mod answers;
 mod contract;
 mod data_test;
+mod graph;
 mod jinja;
 mod loader;
 mod materialization;

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use serde_json::json;
 
+use super::graph::Graph;
 use super::jinja::{self, Code, Json, Occasion, Scope, Settings, Wanted};
-use super::loader::{Graph, Workspace};
+use super::loader::Workspace;
 use super::node::{Node, Resource};
 use super::package::File;
 use super::properties::Entry;

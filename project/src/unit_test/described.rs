@@ -4,12 +4,12 @@
 use std::collections::HashMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use mesh_sql::{Column, Relation, TableName};
+use mesh_sql::{Column, Relation};
 
 use super::data::literal_rows;
 use super::{Engine, Suite};
 use crate::analysis::Sample;
-use crate::{RenderContext, Rows, Source, Stage, Tables};
+use crate::{RenderContext, Rows, Source, Stage, Tables, syntax};
 
 /// `None` for a table that the engine cannot describe. A test then types its rows by their values.
 type Known = HashMap<String, Option<Vec<Column>>>;
@@ -29,7 +29,7 @@ impl Described<'_> {
         let dialect = self.engine.dialect;
         let of = |from: &str| self.engine.run(&format!("SELECT * FROM {from} AS described WHERE 1 = 0")).ok();
         let Some(model) = self.suite.project.get(key) else {
-            let table = TableName::from_parts(key.split('.').map(str::to_owned).collect())?;
+            let table = syntax::table_of_key(key)?;
             return Some(of(&table.sql(dialect))?.columns);
         };
         let context =

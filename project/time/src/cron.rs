@@ -51,7 +51,7 @@ impl Cron {
     }
 
     /// The first tick after `time`.
-    pub fn next_tick(&self, time: Millis) -> Millis {
+    fn next_tick(&self, time: Millis) -> Millis {
         let tick = self.compile().ok().and_then(|(pattern, zone)| {
             pattern
                 .find_next_occurrence(

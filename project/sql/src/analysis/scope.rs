@@ -32,7 +32,7 @@ impl Scope<'_> {
         named(self.merged.iter().rev().chain(self.sources.iter().flat_map(|(_, outputs)| outputs)), name)
     }
 
-    pub fn unqualified(&self, name: &str) -> Option<Output> {
+    fn unqualified(&self, name: &str) -> Option<Output> {
         if let Some(output) = self.known(name).or_else(|| named(&self.aliases, name)) {
             return Some(output.clone());
         }
@@ -66,7 +66,7 @@ pub(super) fn column(outputs: &[Output], name: &str) -> Option<Output> {
     named(outputs, name).cloned().or_else(|| from_stars(outputs.iter(), name))
 }
 
-pub(super) fn from_stars<'o>(outputs: impl Iterator<Item = &'o Output>, name: &str) -> Option<Output> {
+fn from_stars<'o>(outputs: impl Iterator<Item = &'o Output>, name: &str) -> Option<Output> {
     let mut stars =
         outputs.filter(|output| output.is_star && !output.excluded.iter().any(|left| left == name));
     let mut found = stars.next()?.narrowed(name);
