@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import decimal
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from mesh_host import channel
@@ -29,7 +29,7 @@ def family_of(data_type: str) -> str:
     return next((name for name, pattern in FAMILIES.items() if re.match(pattern, data_type.lower())), "text")
 
 
-def reader(name: str, family: str) -> Callable[[Any], Any]:
+def _reader(name: str, family: str) -> Callable[[Any], Any]:
     from sqlmesh.utils.date import to_date, to_datetime
 
     if family == "nested":
@@ -51,34 +51,40 @@ def reader(name: str, family: str) -> Callable[[Any], Any]:
     return readers.get(family, lambda value: value)
 
 
-def rows_of(sql: str) -> tuple[list[tuple[str, str]], list[tuple[Any, ...]]]:
-    """The names and families of a query's columns, and its rows."""
+def _columns(sql: str) -> list[tuple[str, str, list[Any]]]:
+    """Each column's name, its family, and its cells as they arrive."""
     result = channel.ask("query", sql)
-    columns = [(column["name"], family_of(column["data_type"])) for column in result["columns"]]
-    readers = [reader(name, family) for name, family in columns]
-    rows = [
-        tuple(None if cell is None else read(cell) for read, cell in zip(readers, row))
-        for row in result["rows"]
+    return [
+        (column["name"], family_of(column["data_type"]), [row[at] for row in result["rows"]])
+        for at, column in enumerate(result["columns"])
     ]
-    return columns, rows
+
+
+def values(name: str, family: str, cells: Iterable[Any]) -> list[Any]:
+    read = _reader(name, family)
+    return [None if cell is None else read(cell) for cell in cells]
+
+
+def rows_of(sql: str) -> list[tuple[Any, ...]]:
+    return list(zip(*(values(*column) for column in _columns(sql))))
 
 
 def frame_of(sql: str) -> Any:
     import numpy
     import pandas
 
-    def series(values: list[Any], family: str) -> Any:
-        if family in ("date", "timestamp", "zoned"):
-            naive = [v and v.replace(tzinfo=None) for v in values] if family == "zoned" else values
+    def series(name: str, family: str, cells: list[Any]) -> Any:
+        if family == "zoned":
+            naive = [time and time.replace(tzinfo=None) for time in values(name, family, cells)]
+            return series(name, "timestamp", naive).dt.tz_localize("UTC")
+        if family in ("date", "timestamp"):
             # Nanoseconds, the default of pandas, end in the year 2262.
-            times = pandas.Series(numpy.array(naive, dtype="datetime64[us]"))
-            return times.dt.tz_localize("UTC") if family == "zoned" else times
+            return pandas.Series(numpy.array(cells, dtype="datetime64[us]"))
         if family in ("decimal", "float"):
-            return pandas.Series([None if v is None else float(v) for v in values], dtype="float64")
-        return pandas.Series(values, dtype=None if values else "int64" if family == "integer" else object)
+            return pandas.Series(values(name, "float", cells), dtype="float64")
+        dtype = None if cells else "int64" if family == "integer" else object
+        return pandas.Series(values(name, family, cells), dtype=dtype)
 
-    columns, rows = rows_of(sql)
-    frame = pandas.DataFrame(
-        {at: series([row[at] for row in rows], family) for at, (_, family) in enumerate(columns)}
-    )
-    return frame.set_axis([name for name, _ in columns], axis="columns")
+    columns = _columns(sql)
+    frame = pandas.DataFrame({at: series(*column) for at, column in enumerate(columns)})
+    return frame.set_axis([name for name, _, _ in columns], axis="columns")

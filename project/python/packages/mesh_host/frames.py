@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from mesh_host import channel, text
-from mesh_host.fetch import family_of, reader
+from mesh_host.fetch import family_of, values
 
 # Bounds what is held as text at one time.
 CHUNK_ROWS = 8192
@@ -15,7 +15,7 @@ CHUNK_ROWS = 8192
 def send(result: Any, columns: list[dict[str, str]], engine: str) -> None:
     """Sends a model's rows, and waits until each chunk has been taken."""
     for chunk in _chunks(result, columns, engine):
-        given = {str(name).lower(): values for name, values in chunk.items()}
+        given = {str(name).lower(): cells for name, cells in chunk.items()}
         missing = [column["name"] for column in columns if column["name"].lower() not in given]
         if missing:
             cause = f"the model's rows have no column `{missing[0]}`, only: {', '.join(given)}"
@@ -35,10 +35,8 @@ def _selected(sql: str, columns: list[dict[str, str]], engine: str) -> Iterator[
         chunk = {}
         for column, cells in zip(part["columns"], zip(*part["rows"])):
             name, family = column["name"].lower(), family_of(column["data_type"])
-            if name in targets:
-                read = str if family == targets[name] and family in verbatim else reader(name, family)
-                cells = tuple(None if cell is None else read(cell) for cell in cells)
-            chunk[name] = list(cells)
+            is_kept = name not in targets or (family == targets[name] and family in verbatim)
+            chunk[name] = list(cells) if is_kept else values(name, family, cells)
         if chunk:
             yield chunk
         if not part.get("more"):

@@ -29,7 +29,7 @@ class EngineAdapter:
         return frame
 
     def fetchall(self, query: Any, quote_identifiers: bool = False) -> list[tuple[Any, ...]]:
-        return fetch.rows_of(self._sql(query, quote_identifiers))[1]
+        return fetch.rows_of(self._sql(query, quote_identifiers))
 
     def fetchone(self, query: Any, quote_identifiers: bool = False) -> tuple[Any, ...] | None:
         return next(iter(self.fetchall(query, quote_identifiers)), None)
