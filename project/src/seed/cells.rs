@@ -55,10 +55,27 @@ impl Type {
     }
 }
 
+/// What a number in the column must be less than, in size. Infinite where the type does not say.
+pub(super) fn bound(data_type: &str) -> f64 {
+    let lower = data_type.to_lowercase();
+    let words: Vec<&str> =
+        lower.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).collect();
+    let digits = |word: &str| word.parse::<i32>().unwrap_or_default();
+    match words[..] {
+        ["smallint" | "int2"] => 32_769.0,
+        ["int" | "integer" | "int4"] => 2_147_483_649.0,
+        ["bigint" | "int8" | "long"] => 9.3e18,
+        ["decimal" | "numeric", precision] => 10_f64.powi(digits(precision)).next_up(),
+        ["decimal" | "numeric", precision, scale] => 10_f64.powi(digits(precision) - digits(scale)).next_up(),
+        _ => f64::INFINITY,
+    }
+}
+
 /// How one column's cells are read.
 pub(super) struct Cells {
     pub column: String,
     pub kind: Type,
+    pub bound: f64,
     pub day_first: bool,
     pub nulls: Vec<String>,
 }
@@ -86,6 +103,13 @@ impl Cells {
             Type::Date | Type::Timestamp => {
                 (self.moment(text).map(Cow::from), "a date like 2025-03-21, or 2025-03-21 09:30:00")
             }
+        };
+        let is_large = || text.parse::<f64>().is_ok_and(|number| number.abs() >= self.bound);
+        let (value, expected) = match value {
+            Some(_) if self.bound.is_finite() && is_large() => {
+                (None, "a smaller number, or declare a wider type")
+            }
+            value => (value, expected),
         };
         value.map(Some).ok_or_else(|| {
             let shown: String = text.chars().take(80).collect();

@@ -88,6 +88,7 @@ impl<'a> Rows<'a> {
             let cells = Cells {
                 column: column.name.clone(),
                 kind,
+                bound: cells::bound(&column.data_type),
                 day_first: seed.day_first.contains(&column.name),
                 nulls: seed.settings.nulls(&column.name, seed.inferred, kind),
             };

@@ -137,6 +137,8 @@ fn what_cannot_be_read_right_is_refused_with_its_cause() {
         ),
         ("n INT", "n\n1\n\"1,200\"\n", "3: the column `n` cannot hold `1,200`"),
         ("t TEXT, n INT", "t,n\n\"a\nb\",1\n\"c\r\nd\",x", "4: the column `n` cannot hold `x`"),
+        ("n INT", "n\n-2147483648\n3000000000\n", "3: the column `n` cannot hold `3000000000`"),
+        ("n DECIMAL(4, 2)", "n\n99.99\ninf\n", "3: the column `n` cannot hold `inf`"),
         ("d DATE", "d\n2025-02-30\n", "2: the column `d` cannot hold `2025-02-30`"),
         ("", "a,b\n1,\"x\n2,y\n", "2: a quote is never closed"),
         ("", "a,b\n1,\"x\n2,\"\"\n", "2: a quote is never closed"),
