@@ -206,6 +206,19 @@ variables: {window_days: 3}
 }
 
 #[test]
+fn a_macro_that_builds_a_broken_expression_gets_a_short_error() {
+    let project = Project::new(Engine::DuckDb);
+    project.write(
+        "macros/broken.py",
+        "from sqlglot import exp\nfrom sqlmesh import macro\n\n@macro()\ndef broken(evaluator):\n    return exp.Case(whens=[])\n",
+    );
+    project.model("m", "kind FULL", "SELECT @broken() AS n");
+    let output =
+        project.try_mesh("render shop.m").exited(2).says("models/m.sql:3: the macro returned").says("'ifs'");
+    assert_eq!(output.stderr.lines().count(), 2, "{}", output.stderr);
+}
+
+#[test]
 fn unit_tests_compare_decimals_exactly() {
     let project = Project::new(Engine::DuckDb);
     project.model("m", "kind FULL", "SELECT 123457.78::DECIMAL(12, 3) AS v");

@@ -28,7 +28,16 @@ def _sql(value: Any, dialect: str) -> str:
         return str(value)
     from sqlglot import exp
 
-    return exp.convert(value).sql(dialect=dialect)
+    expression = exp.convert(value)
+    faults = (fault for node in expression.walk() for fault in node.error_messages())
+    try:
+        return expression.sql(dialect=dialect)
+    except Exception as error:
+        cause = "; ".join(list(faults)[:3]) or repr(error)
+        raise Unusable(
+            f"the macro returned an expression that sqlglot cannot write: {cause}",
+            "check the arguments that it gives to sqlglot's classes, or return the SQL as text",
+        ) from None
 
 
 def _call_with(function: Any, *given: Any, **offered: Any) -> Any:
