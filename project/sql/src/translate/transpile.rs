@@ -10,6 +10,7 @@ use crate::{Dialect, Error, Result, TokenKind};
 
 /// It needs tens of kilobytes for each level of nesting.
 const STACK_BYTES: usize = 256 << 20;
+const MAX_CASES: i32 = 64;
 
 pub(super) fn statements(sql: &str, from: Dialect, to: Dialect) -> Result<String> {
     let run = || {
@@ -37,10 +38,14 @@ pub(super) fn data_type(text: &str, from: Dialect, to: Dialect) -> Result<String
 pub(super) fn refuse_known_faults(nodes: Nodes, from: Dialect, to: Dialect) -> Result<()> {
     let mut fault = None;
     each_level(nodes, &mut |level| {
+        let mut cases = 0;
         for (at, node) in level.iter().enumerate() {
+            cases += i32::from(node.is("case")) - i32::from(node.is("end"));
             let is_pattern =
                 |node: &tree::Node| node.kind == TokenKind::String && !is_plain_pattern(&node.value(from));
-            let cause = if node.is("distinct")
+            let cause = if cases > MAX_CASES {
+                "CASE nests more than 64 deep"
+            } else if node.is("distinct")
                 && is_at(level, at + 1, &["on"])
                 && matches!(to, Dialect::Trino | Dialect::Spark)
             {

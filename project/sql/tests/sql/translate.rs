@@ -86,6 +86,12 @@ fn forty_nested_casts_do_not_overflow_the_stack() {
 }
 
 #[test]
+fn deep_nesting_is_refused_before_it_is_transpiled() {
+    let sql = format!("SELECT {}1{}", "CASE WHEN a THEN ".repeat(20_000), " END".repeat(20_000));
+    assert!(run(&sql, Spark, DuckDb).ends_with("CASE nests more than 64 deep"));
+}
+
+#[test]
 fn types_get_the_engines_spelling() {
     for (text, from, to, expected) in [
         ("TEXT", Trino, Trino, "VARCHAR"),

@@ -17,13 +17,18 @@ mod patterns;
 use std::ops::Range;
 
 use super::transpile::refusal;
+use crate::outline::{self, Clause, Select};
 use crate::tree::{self, Edits, Node, Nodes, each_level, follows, is_at};
 use crate::{Dialect, Result};
 
 const CALL: &str = "mesh_form_";
+/// QUALIFY travels as a condition of HAVING, since the transpiler would refuse or rewrite it.
+const QUALIFY: &str = "mesh_qualify";
 const PARAMETERS: [&str; 3] = ["_a", "_b", "_c"];
 /// The template of a Spark form that gives NULL where it fails.
 const LENIENT: &str = "{0}";
+/// For a template's `error(`. DuckDB takes its own as volatile, and refuses that in a PARTITION BY.
+const FAIL: &str = "invoke(lambda _m: CASE WHEN CAST(_m AS BOOLEAN) THEN NULL END, ";
 /// Some forms repeat an argument, so nesting them multiplies the text.
 const MAX_BYTES: usize = 4 << 20;
 
@@ -43,9 +48,14 @@ pub(super) fn hide(sql: &str, from: Dialect) -> Result<(String, Forms)> {
     let mut forms = Forms { from, templates: Vec::new(), edits: Edits::default() };
     let mut sql = sql.to_owned();
     // One after another, since forms of two kinds may start at the same place.
-    for pass in
-        [operators::divisions, operators::matches, operators::subscripts, calls::in_place, calls::calls]
-    {
+    for pass in [
+        qualify,
+        operators::divisions,
+        operators::matches,
+        operators::subscripts,
+        calls::in_place,
+        calls::calls,
+    ] {
         let mut outcome = Ok(());
         each_level(&tree::parse(&sql, from)?, &mut |level| {
             if outcome.is_ok() {
@@ -56,6 +66,16 @@ pub(super) fn hide(sql: &str, from: Dialect) -> Result<(String, Forms)> {
         sql = std::mem::take(&mut forms.edits).apply(&sql);
     }
     Ok((sql, forms))
+}
+
+fn qualify(forms: &mut Forms, level: Nodes) -> Refused {
+    for select in outline::branches(level).iter().map(|branch| Select::new(branch.nodes)) {
+        if let Some(clause) = select.part(Clause::Qualify) {
+            let word = if select.has(Clause::Having) { "AND" } else { "HAVING" };
+            forms.edits.replace(clause.keyword.span(), format!("{word} {QUALIFY} AND"));
+        }
+    }
+    Ok(())
 }
 
 impl Forms {
@@ -108,6 +128,8 @@ impl Forms {
                     return Err(refusal(None, self.from, Dialect::DuckDb, cause));
                 }
                 edits.replace(node.start..group.end(), format!("({text})"));
+            } else if node.is(QUALIFY) && at > 0 && is_at(level, at + 1, &["and"]) {
+                edits.replace(tree::span(&level[at - 1..=at + 1]), "QUALIFY");
             } else if is_call && self.from == Dialect::Spark && node.is("try_cast") && !is_lenient {
                 // The transpiler follows Spark 3, where a cast that fails gives NULL.
                 edits.replace(node.span(), "CAST");
@@ -141,7 +163,11 @@ fn fill(template: &str, arguments: &[String]) -> String {
     };
     let parts = template.split(['{', '}']).enumerate();
     let body: String = parts
-        .map(|(at, part)| if at % 2 == 1 { argument(part).unwrap_or_default() } else { part.to_owned() })
+        .map(
+            |(at, part)| {
+                if at % 2 == 1 { argument(part).unwrap_or_default() } else { part.replace("error(", FAIL) }
+            },
+        )
         .collect();
     let words = || template.split(|c: char| !c.is_alphanumeric() && c != '_');
     if template.starts_with("invoke(") || !words().any(|word| word == PARAMETERS[0]) {
