@@ -1,4 +1,7 @@
-"""Every command and every view of the page, on projects of several shapes, each in two sizes."""
+"""Every command and every view of the page, on projects of several shapes, each in two sizes.
+
+`resolve` and the page's retry are left out, since they need a fault.
+"""
 
 from __future__ import annotations
 
@@ -163,8 +166,9 @@ SHAPES = {
 def page(own: Project) -> Iterator[Callable[..., float]]:
     """Gives a function that times one request to `mesh ui`."""
     command = own.command("ui", "--port", "0")
+    quiet = ENVIRONMENT | {"MESH_LOG": "error"}
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with subprocess.Popen(command, cwd=own.folder, env=ENVIRONMENT, stdout=subprocess.PIPE, text=True) as ui:
+    with subprocess.Popen(command, cwd=own.folder, env=quiet, stdout=subprocess.PIPE, text=True) as ui:
         assert ui.stdout is not None
         address = ui.stdout.readline().split()[-1]
 
@@ -198,6 +202,20 @@ def views(own: Project, last: str, batch: str) -> Times:
         yield "Page: restatement preview", request("api/restate/preview", chosen)
         rest = ["", "api/summary", "api/jobs", "api/workers", "api/environments"]
         yield "Page: the other five, together", sum(map(request, rest))
+
+        def open_job() -> dict[str, int]:
+            return {"job": json.loads(own.run("jobs", "--json").output)["jobs"][0]["id"]}
+
+        # With its model paused, a restatement stays open.
+        own.run("pause", "$S.m0")
+        yield "Page: restate", request("api/restate", chosen)
+        job = open_job()
+        yield (
+            "Page: pause, resume, cancel",
+            sum(request(f"api/{act}", job) for act in ("pause", "resume", "cancel")),
+        )
+        request("api/restate", chosen)
+        yield "`cancel`", own.run("cancel", str(open_job()["job"])).seconds
 
 
 def commands(own: Project, hours: int) -> Times:
@@ -242,6 +260,11 @@ def commands(own: Project, hours: int) -> Times:
     yield from views(own, last, batch)
     yield timed("`batches`, `logs`, `jobs`", "batches", f"logs {batch}", "jobs")
     yield timed("`pause`, `resume`, `retry`", "pause $S.m0", "resume $S.m0", "retry")
+    yield "`fetchdf`", own.run("fetchdf", "--csv", f"SELECT * FROM {last}").seconds
+    yield timed("`init`, `completions`", "init duckdb new", "completions bash")
+    started = time.perf_counter()
+    with own.grpc_workers(1):
+        yield "`worker`, until it listens", time.perf_counter() - started
     yield timed("`environments`, `metrics`", "environments", "metrics")
     yield timed("`info`, `migrate`, `workers`", "info", "migrate", "workers")
     yield timed("`state export`", "state export -o state.json")
