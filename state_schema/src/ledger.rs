@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::records::{Records, Stored};
 use crate::store::{Changes, Record};
+use crate::transactions::Agenda;
 use crate::{
     Batch, BatchId, Coordinator, CoordinatorId, Environment, Event, Job, JobId, PROD, Progress, Release,
     Result, Shape, Table, TableId, Version, VersionId,
@@ -30,6 +31,7 @@ pub struct Ledger {
     pub(crate) busy: BTreeSet<TableId>,
     pub(crate) leased: BTreeSet<TableId>,
     pub(crate) links: OnceLock<Arc<Links>>,
+    pub(crate) agenda: Agenda,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -258,6 +260,7 @@ impl Ledger {
     }
 
     fn reindex(&mut self, records: &[Record]) {
+        self.agenda.notice(records);
         for table in
             records.iter().filter(|r| r.kind == "progress").filter_map(|r| r.key.parse::<TableId>().ok())
         {

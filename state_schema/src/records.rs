@@ -40,6 +40,11 @@ impl<K: Ord + Clone, V: Clone> Records<K, V> {
         self.values.values()
     }
 
+    /// The keys that this transaction has changed.
+    pub(crate) fn changed(&self) -> impl Iterator<Item = &K> {
+        self.changed.iter()
+    }
+
     pub(crate) fn get_mut(&mut self, key: &K) -> Option<&mut V> {
         let value = self.values.get_mut(key)?;
         self.changed.insert(key.clone());

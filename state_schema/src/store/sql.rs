@@ -103,10 +103,12 @@ impl SqlStore {
         let mut connection =
             opening.await.map_err(|_| Error::Unreachable("no answer within 15s".into()))??;
         let setup = match self.is_postgres() {
-            // A coordinator that freezes while it holds the lock must not stop the others.
+            // A coordinator that freezes while it holds the lock must not stop the others. And with
+            // many leases in a record, the default compression takes a third of the server's time.
             true => {
                 "SET idle_in_transaction_session_timeout = '10s'; SET client_min_messages = error; \
-                 SET plan_cache_mode = force_generic_plan"
+                 SET plan_cache_mode = force_generic_plan; \
+                 DO $$ BEGIN SET default_toast_compression = lz4; EXCEPTION WHEN OTHERS THEN END $$"
             }
             false => "PRAGMA busy_timeout = 30000; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL",
         };

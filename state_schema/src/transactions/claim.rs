@@ -1,14 +1,14 @@
-//! Deciding what runs next, and taking the leases for it.
+//! Deciding what runs next.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use mesh_sql::TableName;
 use mesh_time::{Millis, Range, RangeSet, SECOND};
 
 use super::gate::Gate;
+use super::slots::Slots;
 use crate::{
-    Attempt, Batch, BatchId, BatchState, Class, CoordinatorId, Fault, FaultKind, Graph, JobId, JobKind,
-    Ledger, Node, Progress, Schedule, TableId, Work,
+    Attempt, Batch, BatchId, BatchState, Class, CoordinatorId, Graph, JobId, JobKind, Ledger, Node, Progress,
+    Schedule, TableId, Work,
 };
 
 /// At most this many written batches share one audit and one publishing statement.
@@ -50,14 +50,6 @@ enum Next {
     Cut(Range),
 }
 
-/// The slots in use across all coordinators, kept up to date during one pass.
-struct Slots<'a> {
-    default_gateway: &'a str,
-    room: usize,
-    by_gateway: BTreeMap<Option<String>, usize>,
-    by_job: BTreeMap<JobId, u32>,
-}
-
 impl Ledger {
     /// Starts as many attempts as the limits allow, the most urgent first.
     pub fn claim(&mut self, claimer: &Claimer) {
@@ -65,28 +57,34 @@ impl Ledger {
         self.claim_resumable(claimer, &mut slots);
         // Parents whose rewrites must pause, so that a scheduled child gets its turn.
         let mut yielding = BTreeSet::new();
-        let one_gateway = !claimer.graph.has_other_gateways;
-        let full = |slots: &Slots| {
-            slots.room == 0
-                || one_gateway && slots.by_gateway.get(&None).is_some_and(|n| *n >= (claimer.slots)(None))
-        };
-        for job in self.by_urgency(claimer.graph, claimer.jobs) {
+        let jobs = self.by_urgency(claimer.graph, claimer.jobs);
+        let has_rewrites = jobs.iter().any(|job| self.jobs[job].kind != JobKind::Run);
+        self.update_agenda(&jobs);
+        for job in jobs {
             let scheduled = self.jobs[&job].kind == JobKind::Run;
             let mut from = 0;
-            while let Some(table) = self.busy.range(from..).next().copied().filter(|_| !full(&slots)) {
+            while let Some(table) = self.agenda.next(job, from).filter(|_| !slots.are_full(claimer)) {
                 from = table + 1;
-                let Some(node) = claimer.graph.nodes.get(&table).filter(|_| self.progress(table).owes(job))
-                else {
+                if !self.progress(table).owes(job) {
+                    self.agenda.put_to_sleep(job, table);
                     continue;
-                };
+                }
+                let Some(node) = claimer.graph.nodes.get(&table) else { continue };
                 if !scheduled && yielding.contains(&table) {
                     continue;
                 }
                 self.claim_table(claimer, &mut slots, job, table, node);
-                if scheduled
-                    && self.progress(table).debt(job).is_some_and(|debt| debt.is_open() && !debt.is_stopped())
+                let progress = self.progress(table);
+                if scheduled && has_rewrites {
+                    if progress.debt(job).is_some_and(|debt| debt.is_open() && !debt.is_stopped()) {
+                        yielding.extend(self.parents_to_pause(job, table, node));
+                    }
+                } else if progress.batches.is_empty()
+                    && self.has_slot(claimer, &slots, job, table)
+                    && !self.paused_models().contains(&node.version.model)
                 {
-                    yielding.extend(self.parents_to_pause(job, table, node));
+                    // Neither a limit, a pause nor the clock holds it up.
+                    self.agenda.put_to_sleep(job, table);
                 }
             }
         }
@@ -96,8 +94,7 @@ impl Ledger {
         for table in written.into_iter().filter(|table| claimer.graph.nodes.contains_key(table)) {
             self.claim_group(claimer, &mut slots, table);
         }
-        if slots.room > 0 && slots.by_gateway.get(&None).copied().unwrap_or_default() < (claimer.slots)(None)
-        {
+        if slots.has_free(claimer, None) {
             self.claim_views(claimer);
         }
     }
@@ -158,41 +155,6 @@ impl Ledger {
         } else {
             Vec::new()
         }
-    }
-
-    fn gateway_of(&self, slots: &Slots, table: TableId) -> Option<&str> {
-        self.tables.get(&table)?.gateway.as_deref().filter(|gateway| *gateway != slots.default_gateway)
-    }
-
-    fn slots_in_use<'a>(&self, claimer: &Claimer<'a>) -> Slots<'a> {
-        let Claimer { room, default_gateway, .. } = *claimer;
-        let mut slots = Slots { default_gateway, room, by_gateway: BTreeMap::new(), by_job: BTreeMap::new() };
-        for (table, batch) in self.batches().filter(|(_, batch)| batch.running().is_some()) {
-            self.count_slot(&mut slots, batch.jobs.first().copied().unwrap_or_default(), table);
-        }
-        slots
-    }
-
-    fn has_slot(&self, claimer: &Claimer, slots: &Slots, job: JobId, table: TableId) -> bool {
-        let gateway = self.gateway_of(slots, table);
-        let running = self.progress(table).batches.iter().filter(|batch| batch.running().is_some()).count();
-        let limit = claimer.graph.nodes.get(&table).and_then(|node| node.version.schedule.batch_concurrency);
-        let cap = self.jobs.get(&job).and_then(|job| job.options.max_concurrency);
-        slots.room > 0
-            && slots.by_gateway.get(&gateway.map(String::from)).copied().unwrap_or_default()
-                < (claimer.slots)(gateway)
-            && limit.is_none_or(|limit| running < limit.max(1) as usize)
-            && cap.is_none_or(|cap| slots.by_job.get(&job).copied().unwrap_or_default() < cap)
-    }
-
-    fn take_slot(&self, slots: &mut Slots, job: JobId, table: TableId) {
-        slots.room -= 1;
-        self.count_slot(slots, job, table);
-    }
-
-    fn count_slot(&self, slots: &mut Slots, job: JobId, table: TableId) {
-        *slots.by_gateway.entry(self.gateway_of(slots, table).map(String::from)).or_default() += 1;
-        *slots.by_job.entry(job).or_default() += 1;
     }
 
     fn claim_table(&mut self, claimer: &Claimer, slots: &mut Slots, job: JobId, table: TableId, node: &Node) {
@@ -316,128 +278,6 @@ impl Ledger {
             }
         };
         range.filter(|range| open(*range) && in_turn(*range) && !waiting.overlaps(*range)).map(Next::Cut)
-    }
-
-    fn lease_for(&self, table: TableId, schedule: &Schedule, range: Range) -> Range {
-        let unit =
-            self.shapes.get(&table).and_then(|shape| shape.lease_unit).filter(|_| !schedule.is_ordered());
-        unit.map_or(Range::ALL, |unit| unit.outward(range))
-    }
-
-    /// Turns an owed range into a batch, which pays every job that owes any of it.
-    fn cut_load(&mut self, job: JobId, table: TableId, schedule: &Schedule, range: Range) -> BatchId {
-        let lease = self.lease_for(table, schedule, range);
-        let id = self.new_batch(job, table, Work::Load, range, lease);
-        let rebuild = TableName {
-            name: format!("mesh__rebuild__{id}_{}", self.salt()),
-            ..self.tables[&table].name.clone()
-        };
-        let visible = self.is_visible(table);
-        let progress = self.progress_mut(table);
-        let reset = progress.reset.take().is_some();
-        let batch = progress.batch_mut(id).expect("just added");
-        batch.reset = reset;
-        if reset {
-            progress.done = RangeSet::new();
-            let partly = progress.loaded.hull().is_some_and(|all| range.end < all.end);
-            progress.replace_rebuild((visible && partly).then_some(rebuild));
-        }
-        id
-    }
-
-    pub(crate) fn cut_chore(&mut self, job: JobId, table: TableId, work: Work) -> BatchId {
-        self.new_batch(job, table, work, Range::ALL, Range::ALL)
-    }
-
-    fn new_batch(&mut self, job: JobId, table: TableId, work: Work, range: Range, lease: Range) -> BatchId {
-        self.settings_mut().last_batch += 1;
-        let (id, execution_time) = (self.settings().last_batch, self.jobs[&job].options.execution_time);
-        let state = BatchState::Queued { not_before: 0 };
-        let stale = RangeSet::new();
-        let batch = Batch {
-            id,
-            work,
-            range,
-            lease,
-            jobs: vec![job],
-            execution_time,
-            attempts: 0,
-            setbacks: 0,
-            reset: false,
-            stale,
-            state,
-        };
-        self.progress_mut(table).batches.push(batch);
-        id
-    }
-
-    /// Gives a queued batch a new attempt. Its range stops being done before anything is written.
-    pub(crate) fn start(&mut self, me: CoordinatorId, table: TableId, id: BatchId, version: u64) {
-        let (now, direct) = (self.now, !self.is_visible(table));
-        let class = self.version_of(table).map(|version| version.schedule.class);
-        let times: BTreeMap<JobId, Millis> =
-            self.jobs.iter().map(|(id, job)| (*id, job.options.execution_time)).collect();
-        let progress = self.progress_mut(table);
-        let Some(at) = progress.batches.iter().position(|batch| batch.id == id) else { return };
-        let batch = &mut progress.batches[at];
-        for debt in &mut progress.debts {
-            let pays = if batch.work == Work::Load {
-                debt.owed.overlaps(batch.range)
-            } else {
-                debt.chore == Some(batch.work)
-            };
-            if pays && !batch.jobs.contains(&debt.job) {
-                batch.jobs.push(debt.job);
-                batch.execution_time =
-                    batch.execution_time.max(times.get(&debt.job).copied().unwrap_or_default());
-            }
-            if pays && batch.work == Work::Load {
-                debt.started.extend(debt.owed.within(batch.range).iter());
-                debt.owed.remove(batch.range);
-            } else if pays {
-                debt.chore = None;
-            }
-        }
-        batch.attempts += 1;
-        batch.stale = RangeSet::new();
-        let attempt = Attempt {
-            token: format!(
-                "{id}_{:08x}",
-                (me ^ (now as u64).wrapping_mul(0x9e37_79b9) ^ u64::from(batch.attempts) << 24) as u32
-            ),
-            owner: me,
-            started_at: now,
-            version,
-            direct,
-            first: !progress.touched.overlaps(batch.lease),
-            incremental: !batch.reset && (progress.pace.is_some() || !progress.loaded.is_empty()),
-            rebuild: progress.rebuild.clone(),
-            finishing: false,
-            company: 0,
-            resumed: false,
-            position: 0,
-            registered: None,
-            staging: Vec::new(),
-        };
-        if batch.work == Work::Load {
-            progress.done.remove(batch.range);
-            progress.touched.insert(batch.range);
-            if direct && class == Some(Class::TimeRange) {
-                progress.dirty.insert(batch.range);
-            }
-        }
-        if progress.restored && batch.work == Work::Load && !batch.reset {
-            let why = "the state was restored from a backup, and this batch may have been written after it was taken";
-            let (fault, token) = (Fault::new(FaultKind::Unsettled, why), attempt.token.clone());
-            batch.state = BatchState::Held(attempt, fault.clone());
-            self.record_attempt(
-                &super::Report { table, batch: id, token, ..Default::default() },
-                "held",
-                Some(&fault),
-            );
-        } else {
-            batch.state = BatchState::Running(attempt);
-        }
     }
 
     /// Attempts that are part-way go first, whatever became of their jobs: they cannot start again.

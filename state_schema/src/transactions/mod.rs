@@ -1,5 +1,6 @@
 //! The named transactions. Each is a pure method on the [`crate::Ledger`]: no clock, no I/O.
 
+mod agenda;
 mod claim;
 mod condemn;
 mod control;
@@ -11,8 +12,11 @@ mod promote;
 mod propose;
 mod release;
 mod restate;
+mod slots;
+mod start;
 mod views;
 
+pub(crate) use agenda::Agenda;
 pub use claim::{Claimer, Outlook};
 pub use condemn::Condemned;
 pub use control::{Selection, Verdict};
