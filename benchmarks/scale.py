@@ -62,7 +62,8 @@ def throughput() -> Results:
         for batches in (10_000, 100_000):
             loaded += batches // 10
             with idle_workers(own, 4, 64, 0) as steps:
-                seconds = own.run("run", *after(loaded)).seconds
+                # With no convoys, each batch has its own claim, calls and completion.
+                seconds = own.run("run", "--convoy-time", "1ms", *after(loaded)).seconds
             assert len(steps) == batches
             yield (
                 f"{batches:,} batches through claim, gRPC and completion",

@@ -71,6 +71,18 @@ fn two_coordinators_and_eight_workers_share_the_work_within_the_limit() {
     assert_eq!(most_at_once(&project.sql("SELECT * FROM spans")), 2);
 }
 
+#[test]
+fn batches_that_create_an_index_do_not_deadlock() {
+    let project = crate::daily::project(Engine::Postgres);
+    let index =
+        "AND (SELECT pg_sleep(0.2)::TEXT) = '';\nCREATE INDEX IF NOT EXISTS by_day ON @this_model (d);";
+    project.edit("models/a.sql", "@end_date", &format!("@end_date {index}"));
+    project.plan("2025-03-05");
+    let batches = project.json("batches --model $S.a");
+    assert!(batches.as_array().unwrap().iter().all(|batch| batch["attempts"] == 1), "{batches}");
+    assert_eq!(project.values("$S.a"), "1,1,1,1");
+}
+
 /// Starts January 2 on the first of two workers, and leaves it waiting at its gate.
 fn start_on_first_worker(project: &Project, options: &str) -> (Vec<Node>, crate::harness::Process) {
     project.gate("2025-01-02");

@@ -30,6 +30,24 @@ fn is_harmless_twice(sql: &str, dialect: Dialect) -> bool {
     }
 }
 
+/// Whether a statement waits for all other writers of a table on Postgres, even with `IF NOT EXISTS`.
+pub(crate) fn locks_out_writers(script: &str) -> bool {
+    parts(script, Dialect::Postgres).into_iter().any(|sql| {
+        let words = opening(sql, Dialect::Postgres);
+        let words: Vec<&str> = words
+            .iter()
+            .map(String::as_str)
+            .filter(|word| !["unique", "or", "replace"].contains(word))
+            .collect();
+        matches!(
+            words.as_slice(),
+            ["create" | "drop" | "alter", "index" | "trigger" | "policy", ..]
+                | ["alter", "table", ..]
+                | ["reindex" | "cluster", ..]
+        )
+    })
+}
+
 /// A step is a transaction already, and one that ended early would show half of a batch.
 pub(crate) fn statements(dialect: Dialect, all: &[String]) -> impl Iterator<Item = Statement> {
     let controls_transaction = move |sql: &str| {

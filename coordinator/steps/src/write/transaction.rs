@@ -25,6 +25,10 @@ pub fn write(target: &Target, batch: &Batch) -> Result<Step> {
     if let Some(input) = Input::of(target, rendered) {
         let change = Change::of(target, batch)?;
         repeatable &= change.is_repeatable(target);
+        // Two batches that have both written, and then wait for each other, would deadlock.
+        if dialect == Dialect::Postgres && rendered.post.iter().any(|sql| hooks::locks_out_writers(sql)) {
+            writer.execute(format!("LOCK TABLE {} IN SHARE ROW EXCLUSIVE MODE", target.sql()));
+        }
         writer.write(batch, &change, input)?;
     }
     let mut statements = writer.finish();
