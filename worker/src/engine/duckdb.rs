@@ -42,6 +42,8 @@ impl DuckDb {
                 format!("SET {} = {}", SQL.ident(key), SQL.string(value.expose()))
             };
             let mut statements: Vec<String> = settings.extensions.iter().map(load_extension).collect();
+            // By default a large write holds five row groups in memory before any reaches the file.
+            statements.push("SET write_buffer_row_group_count = 1".to_owned());
             statements.extend(settings.config.iter().map(set));
             statements.extend(settings.secrets.iter().map(|(name, options)| {
                 let options = options.iter().map(|(key, value)| (key.as_str(), value.expose()));
