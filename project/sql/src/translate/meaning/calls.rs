@@ -1,6 +1,6 @@
 //! Calls whose DuckDB SQL depends on how their arguments are written.
 
-use super::{Forms, LENIENT, Refused, casts, each, functions, numbers, patterns};
+use super::{Forms, LENIENT, Refused, casts, each, functions, patterns, typed};
 use crate::Dialect::{DuckDb, Postgres, Spark, Trino};
 use crate::expression::{call_end, operand_end};
 use crate::tree::{self, Node, Nodes, follows, is_at};
@@ -21,7 +21,7 @@ pub(super) fn in_place(forms: &mut Forms, level: Nodes) -> Refused {
         let (name, whole) = (&level[at], tree::span(&level[at..call_end(level, at)]));
         match (forms.from, &*name.text.to_ascii_lowercase()) {
             (from, "avg") => {
-                forms.wrap(whole, &numbers::average(from));
+                forms.wrap(whole, &typed::average(from));
                 forms.edits.replace(name.span(), "AVG");
             }
             (Postgres, "sum") => {
@@ -37,7 +37,7 @@ pub(super) fn in_place(forms: &mut Forms, level: Nodes) -> Refused {
                 if is_difference {
                     forms.edits.replace(value[sign].span(), ",");
                 }
-                forms.wrap(tree::span(value), &numbers::summand(is_difference));
+                forms.wrap(tree::span(value), &typed::summand(is_difference));
             }
             (Spark, "collect_set" | "collect_list") => {
                 forms.wrap(whole, "coalesce(list_filter({0}, lambda _x: _x IS NOT NULL), [])")
@@ -49,6 +49,9 @@ pub(super) fn in_place(forms: &mut Forms, level: Nodes) -> Refused {
                 forms.edits.replace(name.span(), "CAST");
                 forms.edits.insert(whole.end - 1, format!(" AS {}", name.text));
             }
+            (Spark | Trino, "count_if") => forms.wrap(whole, "coalesce({0}, 0)"),
+            (Postgres | Trino, "corr") => forms.wrap(whole, "nullif({0}, CAST('NaN' AS DOUBLE))"),
+            (Spark, "percentile") => forms.edits.replace(name.span(), "quantile_cont"),
             (Spark, "max_by") => forms.edits.replace(name.span(), "arg_max_null"),
             (Spark, "min_by") => forms.edits.replace(name.span(), "arg_min_null"),
             _ => {}
@@ -103,8 +106,9 @@ fn template(forms: &mut Forms, call: Nodes) -> Refused<Option<String>> {
             if from == Postgres { format!("CAST({template} AS DOUBLE)") } else { template }
         }
         (Postgres | Spark, "round", [_, [places]]) if places.kind == TokenKind::Number => {
-            numbers::rounding(places.text)
+            typed::rounding(places.text)
         }
+        (Postgres, "date_trunc", [_, _]) => typed::truncated_time(),
         (Postgres, "to_char", [_, _]) => format!("strftime({{0}}, {})", dated(patterns::POSTGRES)?),
         (Postgres, "to_date", [_, _]) => {
             format!("CAST(strptime({{0}}, {}) AS DATE)", dated(patterns::POSTGRES)?)
@@ -115,6 +119,34 @@ fn template(forms: &mut Forms, call: Nodes) -> Refused<Option<String>> {
         (Trino, "date_format", [_, _]) => format!("strftime({{0}}, {})", dated(patterns::MYSQL)?),
         (Trino, "date_parse", [_, _]) => format!("strptime({{0}}, {})", dated(patterns::MYSQL)?),
         (Trino, "format_datetime", [_, _]) => format!("strftime({{0}}, {})", dated(patterns::JAVA)?),
+        (_, "trim" | "ltrim" | "rtrim" | "btrim", [text])
+            if !text.iter().any(|node| node.is_any(&["from", "both", "leading", "trailing"])) =>
+        {
+            let space = if from == Trino {
+                "' ' || chr(9) || chr(10) || chr(11) || chr(12) || chr(13)"
+            } else {
+                "' '"
+            };
+            format!("{}(CAST({{0}} AS TEXT), {space})", name.trim_start_matches('b'))
+        }
+        (Postgres, "format", [pattern, ..]) => {
+            if string(pattern, from)
+                .is_none_or(|pattern| pattern.replace("%%", "").replace("%s", "").contains('%'))
+            {
+                return Err("FORMAT takes only a literal pattern, with %s".into());
+            }
+            let values: String =
+                (1..count).map(|at| format!(", coalesce(CAST({{{at}}} AS TEXT), '')")).collect();
+            format!("printf({{0}}{values})")
+        }
+        (Spark, "date_trunc", [unit, _]) => {
+            let short = [("mm", "month"), ("dd", "day"), ("yy", "year"), ("yyyy", "year")];
+            let written = string(unit, from).unwrap_or_default().to_lowercase();
+            if let Some((_, long)) = short.iter().find(|(short, _)| *short == written) {
+                forms.edits.replace(tree::span(unit), from.string(long));
+            }
+            return Ok(None);
+        }
         (Trino, "concat", [_, ..]) => each(count, " || "),
         (Trino, "greatest" | "least", [_, _, ..]) => {
             let (nulls, all) = (each(count, " IS NULL OR "), each(count, ", "));
@@ -161,7 +193,7 @@ fn template(forms: &mut Forms, call: Nodes) -> Refused<Option<String>> {
             format!("struct_pack({})", fields.join(", "))
         }
         (Spark, "try_divide", [_, _]) => {
-            format!("invoke(lambda _a, _b: {}, {{0}}, nullif({{1}}, 0))", numbers::division(from, None))
+            format!("invoke(lambda _a, _b: {}, {{0}}, nullif({{1}}, 0))", typed::division(from, None))
         }
         _ if let Some(template) = functions::template(from, &name, count) => template.into(),
         (Spark, ..) if name.starts_with("try_") => {

@@ -1,6 +1,6 @@
 //! Casts that round, cut or refuse otherwise than DuckDB's.
 
-use super::{Forms, LENIENT, numbers};
+use super::{Forms, LENIENT, typed};
 use crate::expression::cast;
 use crate::tree::{self, Nodes};
 use crate::{Dialect, TokenKind};
@@ -25,7 +25,7 @@ pub(super) fn hide(forms: &mut Forms, call: Nodes) {
     match size {
         _ if operand.is_empty() => {}
         [] if is_decimal && from == Dialect::Postgres => {
-            forms.rename(&call[0], &numbers::numeric());
+            forms.rename(&call[0], &typed::numeric());
             forms.edits.replace(span.end..tree::span(data_type).end, "");
         }
         [] if is_decimal => {
@@ -39,6 +39,10 @@ pub(super) fn hide(forms: &mut Forms, call: Nodes) {
         [] if name.is_any(&INTEGERS) => {
             let cast = if is_lenient { "TRY_CAST" } else { "CAST" };
             forms.wrap(span, &integer(from, cast, &refused("an integer")));
+        }
+        // Trino's has three places, unless it says otherwise.
+        [] if name.is("timestamp") && from == Dialect::Trino && !is_lenient => {
+            forms.wrap(span, "CAST(CAST({0} AS TIMESTAMP) AS TIMESTAMP_MS)")
         }
         [] if name.is("boolean") && from == Dialect::Trino => {
             let is_word = "typeof(_a) = 'VARCHAR' AND lower(CAST(_a AS TEXT)) IN ('yes', 'no', 'y', 'n')";

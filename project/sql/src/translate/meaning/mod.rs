@@ -10,9 +10,9 @@
 mod calls;
 mod casts;
 mod functions;
-mod numbers;
 mod operators;
 mod patterns;
+mod typed;
 
 use std::ops::Range;
 
@@ -52,6 +52,8 @@ pub(super) fn hide(sql: &str, from: Dialect) -> Result<(String, Forms)> {
         qualify,
         operators::divisions,
         operators::matches,
+        operators::json_paths,
+        operators::zones,
         operators::subscripts,
         calls::in_place,
         calls::calls,

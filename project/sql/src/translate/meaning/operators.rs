@@ -1,6 +1,6 @@
-//! Division, pattern matching and subscripts.
+//! Division, pattern matching, JSON paths, time zones and subscripts.
 
-use super::numbers::{self, Literal};
+use super::typed::{self, Literal};
 use super::{Forms, Refused};
 use crate::expression::{cast, is_keyword, operand_end, operand_start, starts_operand, unwrap};
 use crate::tree::{self, Node, Nodes, follows, is_at};
@@ -48,8 +48,8 @@ fn quotient(from: Dialect, operator: &Node, divisor: Nodes, is_float: bool) -> S
         _ if is_float && from == Dialect::Trino => "{0} / {1}".into(),
         // On doubles this is `/`, but that it refuses a zero.
         _ if is_float => "{0} // {1}".into(),
-        [number] if number.kind == TokenKind::Number => numbers::division(from, Some(Literal(number.text))),
-        _ => numbers::division(from, None),
+        [number] if number.kind == TokenKind::Number => typed::division(from, Some(Literal(number.text))),
+        _ => typed::division(from, None),
     }
 }
 
@@ -81,6 +81,47 @@ pub(super) fn matches(forms: &mut Forms, level: Nodes) -> Refused {
             let star = level[at + length - 1].end();
             forms.edits.replace(star - 1..star, " ");
             forms.wrap(tree::span(&level[at + length..end]), "'(?i)' || {0}");
+        }
+    }
+    Ok(())
+}
+
+/// Postgres's `j #>> '{a,0}'`, as `j -> 'a' ->> 0`.
+pub(super) fn json_paths(forms: &mut Forms, level: Nodes) -> Refused {
+    for at in
+        (0..level.len()).filter(|at| forms.from == Dialect::Postgres && level[*at].text.starts_with('#'))
+    {
+        let symbols =
+            level[at..].iter().take_while(|node| node.text.bytes().all(|byte| b"#>".contains(&byte)));
+        let (operator, end) =
+            symbols.fold((String::new(), at), |(text, end), node| (text + node.text, end + 1));
+        let Some(last) = operator.strip_prefix("#>").map(|rest| format!("->{rest}")) else { continue };
+        let path = level.get(end).filter(|path| path.kind == TokenKind::String && !path.text.contains('"'));
+        let path = path.ok_or("the path after #> must be a plain literal, like '{a,b}'")?.value(forms.from);
+        let keys: Vec<_> = path.trim_matches(['{', '}']).split(',').map(str::trim).collect();
+        let step = |(index, key): (usize, &&str)| {
+            let key = if key.parse::<i32>().is_ok() { key.to_string() } else { forms.from.string(key) };
+            format!(" {} {key}", if index + 1 == keys.len() { &last } else { "->" })
+        };
+        let steps: String = keys.iter().enumerate().map(step).collect();
+        forms.edits.replace(tree::span(&level[at..=end]), steps);
+    }
+    Ok(())
+}
+
+/// Trino's AT TIME ZONE converts a timestamp with no zone too, where DuckDB's would give it one.
+pub(super) fn zones(forms: &mut Forms, level: Nodes) -> Refused {
+    let (mut start, mut end) = (0, 0);
+    for at in 1..level.len() {
+        if forms.from == Dialect::Trino
+            && level[at].is("at")
+            && is_at(level, at + 1, &["time"])
+            && is_at(level, at + 2, &["zone"])
+        {
+            // One that follows another takes all of it.
+            start = if at == end { start } else { operand_start(level, at) };
+            end = operand_end(level, at + 3, forms.from);
+            forms.wrap(tree::span(&level[start..at]), "CAST({0} AS TIMESTAMPTZ)");
         }
     }
     Ok(())

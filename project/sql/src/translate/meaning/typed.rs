@@ -1,4 +1,4 @@
-//! Arithmetic whose result depends on the operands' types. DuckDB would make a double of all of it.
+//! Results whose type depends on the operands' types, such as quotients, of which DuckDB makes doubles.
 
 use crate::Dialect;
 
@@ -106,6 +106,12 @@ pub(super) fn numeric() -> String {
         scale_of("_a")
     );
     as_decimal("CAST(_a AS TEXT)", &scale)
+}
+
+/// Postgres truncates a date as a timestamp with a zone.
+pub(super) fn truncated_time() -> String {
+    let time = by_type(&type_of("_b"), &[("^DATE$", "TRY_CAST(_b AS TIMESTAMPTZ)")], "_b");
+    format!("date_trunc(_a, {time})")
 }
 
 /// A double is rounded as the digits that it prints as, so 1.005 goes up.
