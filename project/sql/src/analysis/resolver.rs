@@ -9,6 +9,9 @@ use crate::outline::{self, Clause, Input, Item, Join, Select, SetOperator, Sourc
 use crate::tree::{self, Nodes, is_at, list, names, path, path_len};
 use crate::{Dialect, TableName, TokenKind, tokenize};
 
+/// Stars over self-joins double the columns at each step, so a short query can have any number.
+const MAX_COLUMNS: usize = 10_000;
+
 pub(super) struct Resolver<'r> {
     sql: &'r str,
     dialect: Dialect,
@@ -86,6 +89,9 @@ impl<'r> Resolver<'r> {
             outputs.extend(scope.visible.iter().map(|&at| scope.at(at).clone()));
         }
         for item in &select.items {
+            if outputs.len() > MAX_COLUMNS {
+                break;
+            }
             if let Some(star) = item.star() {
                 outputs.extend(self.star(item, &star, &scope));
                 continue;
@@ -96,6 +102,9 @@ impl<'r> Resolver<'r> {
                 scope.aliases.push(output.clone());
             }
             outputs.push(output);
+        }
+        if outputs.len() > MAX_COLUMNS {
+            return vec![self.opaque(nodes, "a query has more than 10,000 columns")];
         }
         self.row_inputs(&select, &outputs, &scope, in_set);
         outputs

@@ -18,6 +18,13 @@ fn lineage(sql: &str, dialect: Dialect) -> String {
 }
 
 #[test]
+fn columns_that_double_at_each_step_end_in_a_doubt() {
+    let steps: String = (0..40).map(|n| format!(", c{} AS (SELECT * FROM c{n} l, c{n} r)", n + 1)).collect();
+    let found = lineage(&format!("WITH c0 AS (SELECT x FROM s.a){steps} SELECT * FROM c40"), DuckDb);
+    assert!(found.starts_with("_=a.x?"), "{}", &found[..20]);
+}
+
+#[test]
 fn columns_are_followed_to_their_tables() {
     for (sql, expected) in [
         (
