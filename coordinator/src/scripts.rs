@@ -308,7 +308,7 @@ impl Scripts for SqlScripts {
         Ok(mesh_steps::expand(step, rows)?)
     }
 
-    async fn audit(&self, task: &Task, written: &[&Value]) -> Result<Option<Step>> {
+    async fn audit(&self, task: &Task, written: &[&Value]) -> Result<Vec<Step>> {
         self.together(task, written, |target, written| Ok(mesh_steps::audit_together(target, written)?)).await
     }
 

@@ -90,8 +90,14 @@ impl Driver {
             journals.iter().map(|journal| journal.deferred.clone().unwrap_or_default()).collect();
         let mut passed: Vec<usize> = group.to_vec();
         let written: Vec<&Value> = group.iter().map(|at| &deferred[*at]).collect();
-        if let Some(step) = scripts.audit(&self.task, &written).await.map_err(trouble)? {
-            let (entry, result) = self.run_shared(vec![step], &mut journals[0]).await?;
+        let mut audited = None;
+        for step in scripts.audit(&self.task, &written).await.map_err(trouble)? {
+            let (_, result) = audited.insert(self.run_shared(vec![step], &mut journals[0]).await?);
+            if result.findings.is_empty() {
+                break;
+            }
+        }
+        if let Some((entry, result)) = audited {
             for (at, findings) in group.iter().zip(scripts.verdicts(&written, &result).map_err(trouble)?) {
                 if findings.iter().any(|finding| finding.blocking) {
                     outcomes[*at] = Outcome::Failed(audit_fault(&entry, &findings));

@@ -112,10 +112,10 @@ pub trait Scripts: Send + Sync {
     /// The steps that follow from the rows of a step that expands.
     fn expand(&self, step: &Step, rows: &TextRows) -> Result<Vec<Step>>;
 
-    /// One step that audits written batches.
-    async fn audit(&self, task: &Task, written: &[&Value]) -> Result<Option<Step>>;
+    /// Steps that audit written batches. Each runs only if the one before it has a finding.
+    async fn audit(&self, task: &Task, written: &[&Value]) -> Result<Vec<Step>>;
 
-    /// What that step found in each of them.
+    /// What the last of those found in each of them.
     fn verdicts(&self, written: &[&Value], result: &StepResult) -> Result<Vec<Vec<Finding>>>;
 
     async fn publish(&self, task: &Task, written: &[&Value]) -> Result<Vec<Step>>;

@@ -6,6 +6,7 @@ use mesh_project::RenderedAudit;
 use mesh_proto::{Audit, Statement, Step};
 use mesh_sql::tokenize;
 use mesh_time::{Range, RangeSet};
+use serde::{Deserialize, Serialize};
 
 use crate::change::{Old, derived};
 use crate::{Audits, Result, Target, join};
@@ -34,12 +35,44 @@ pub(crate) fn checks(target: &Target, this: &str, audits: Audits) -> Result<Vec<
     Ok(check_statements(target, this, "", &audits(this)?))
 }
 
-/// The audit, with a row condition that holds only for the rows of `range`.
-pub(crate) fn within(target: &Target, range: Range, audit: RenderedAudit) -> Result<RenderedAudit> {
-    let in_range = in_range(target, range)?;
-    let row_condition =
-        audit.row_condition.as_ref().map(|condition| format!("{in_range} AND ({condition}\n)"));
-    Ok(RenderedAudit { row_condition, ..audit })
+/// One batch's audits, to be run with those of others.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Audited {
+    pub range: Range,
+    pub audits: Vec<RenderedAudit>,
+}
+
+/// The audits that `keep` chooses, each with a row condition that holds only for its own batch's rows.
+pub(crate) fn one_by_one(
+    target: &Target,
+    batches: &[&Audited],
+    keep: impl Fn(&RenderedAudit) -> bool,
+) -> Result<Vec<RenderedAudit>> {
+    let mut audits = Vec::new();
+    for batch in batches {
+        let in_range = in_range(target, batch.range)?;
+        audits.extend(batch.audits.iter().filter(|audit| keep(audit)).map(|audit| RenderedAudit {
+            row_condition:
+                audit.row_condition.as_ref().map(|condition| format!("{in_range} AND ({condition}\n)")),
+            ..audit.clone()
+        }));
+    }
+    Ok(audits)
+}
+
+/// Audits that tell only whether any of the batches has a finding, and so all block. A condition that
+/// all have is counted once, which an engine plans far sooner than a count for each batch.
+pub(crate) fn screen(target: &Target, batches: &[&Audited]) -> Result<Vec<RenderedAudit>> {
+    let same =
+        |a: &RenderedAudit, b: &RenderedAudit| a.row_condition == b.row_condition && a.ranks == b.ranks;
+    let in_all = |audit: &&RenderedAudit| {
+        shares_scan(target, audit)
+            && batches.iter().all(|batch| batch.audits.iter().any(|other| same(audit, other)))
+    };
+    let mut audits: Vec<RenderedAudit> = batches[0].audits.iter().filter(in_all).cloned().collect();
+    audits.extend(one_by_one(target, batches, |audit| !audits.iter().any(|common| same(audit, common)))?);
+    audits.iter_mut().for_each(|audit| audit.blocking = true);
+    Ok(audits)
 }
 
 /// A query for the table's rows in these ranges.

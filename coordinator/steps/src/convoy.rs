@@ -1,10 +1,9 @@
 //! Quick batches of one table that share a transaction. Each keeps its own statements.
 
-use mesh_project::RenderedAudit;
 use mesh_proto::{Statement, Step};
 use mesh_time::Range;
 
-use crate::audit::{self, shares_scan};
+use crate::audit::{self, Audited};
 use crate::{Batch, Result, Target, write};
 
 /// Whether the step of a batch can share its transaction: it replaces its range and does no more.
@@ -20,7 +19,7 @@ pub(crate) fn can_join(target: &Target, batch: &Batch, step: &Step) -> bool {
 #[derive(Default)]
 pub struct Convoy {
     writes: Vec<Step>,
-    audited: Vec<(Range, Vec<RenderedAudit>)>,
+    audited: Vec<Audited>,
 }
 
 impl Convoy {
@@ -32,32 +31,19 @@ impl Convoy {
         self.writes.extend(script.steps);
         if !target.model.audits.is_empty() {
             let this = audit::stored(target, &target.sql(), batch.range)?;
-            self.audited.push((batch.range, (batch.audits)(&this)?));
+            self.audited.push(Audited { range: batch.range, audits: (batch.audits)(&this)? });
         }
         Ok(())
     }
 
-    /// Each batch's write, and the statements that audit them all. These only tell whether any audit
-    /// finds a row, which is far quicker to plan than each batch's counts. So every finding blocks.
+    /// Each batch's write, and the statements that [screen](audit::screen) them all.
     pub fn finish(self, target: &Target) -> Result<(Vec<Step>, Vec<Statement>)> {
-        let Some((_, first)) = self.audited.first() else { return Ok((self.writes, Vec::new())) };
-        let same =
-            |a: &RenderedAudit, b: &RenderedAudit| a.row_condition == b.row_condition && a.ranks == b.ranks;
-        // A condition that all batches have is counted once, over all their rows.
-        let in_all = |audit: &&RenderedAudit| {
-            shares_scan(target, audit)
-                && self.audited.iter().all(|(_, own)| own.iter().any(|other| same(audit, other)))
-        };
-        let common: Vec<RenderedAudit> = first.iter().filter(in_all).cloned().collect();
-        let mut audits = common.clone();
-        for (range, own) in &self.audited {
-            for audit in own.iter().filter(|audit| !common.iter().any(|other| same(audit, other))) {
-                audits.push(audit::within(target, *range, audit.clone())?);
-            }
+        if self.audited.is_empty() {
+            return Ok((self.writes, Vec::new()));
         }
-        audits.iter_mut().for_each(|audit| audit.blocking = true);
-        let ranges: Vec<Range> = self.audited.iter().map(|(range, _)| *range).collect();
+        let ranges: Vec<Range> = self.audited.iter().map(|batch| batch.range).collect();
         let rows = format!("({})", audit::rows_within(target, &ranges)?);
+        let audits = audit::screen(target, &self.audited.iter().collect::<Vec<_>>())?;
         Ok((self.writes, audit::check_batches(target, &rows, &ranges, &audits)?))
     }
 }

@@ -1,11 +1,11 @@
 //! Time-range batches that are audited and published together, where each statement is dear.
 
-use mesh_project::RenderedAudit;
 use mesh_proto::{Finding, Step, StepResult};
 use mesh_sql::{Dialect, TableName};
 use mesh_time::{Range, Unit};
 use serde::{Deserialize, Serialize};
 
+use crate::audit::Audited;
 use crate::change::Change;
 use crate::columns::base_type;
 use crate::write::publish;
@@ -17,11 +17,10 @@ const MAX_PARTITIONS: u64 = 100;
 /// A batch that is written, and not yet audited or published.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Deferred {
-    range: Range,
+    #[serde(flatten)]
+    own: Audited,
     /// Where its rows wait, unless they are in the table already.
     staging: Option<TableName>,
-    /// Each row condition holds only for rows of this batch.
-    audits: Vec<RenderedAudit>,
     partitioned_by: Vec<String>,
     session: Vec<(String, String)>,
 }
@@ -32,22 +31,26 @@ impl Deferred {
             Some(table) => table.sql(target.dialect()),
             None => audit::stored(target, &target.sql(), batch.range)?,
         };
-        let own_rows = |audit| audit::within(target, batch.range, audit);
         Ok(Deferred {
-            range: batch.range,
+            own: Audited { range: batch.range, audits: (batch.audits)(&this)? },
             staging,
-            audits: (batch.audits)(&this)?.into_iter().map(own_rows).collect::<Result<_>>()?,
             partitioned_by: batch.rendered.partitioned_by.clone(),
             session: hooks::session_properties(target.dialect(), batch.rendered),
         })
     }
 }
 
-/// One step for the audits of all the batches. Give its result to [`verdicts`].
-pub fn audit_together(target: &Target, batches: &[&Deferred]) -> Result<Option<Step>> {
+/// The steps that audit all the batches. A step runs only if the one before it has a finding. Give the
+/// last result to [`verdicts`].
+pub fn audit_together(target: &Target, batches: &[&Deferred]) -> Result<Vec<Step>> {
+    let audited: Vec<&Audited> = batches.iter().map(|batch| &batch.own).collect();
+    let mut each = audit::one_by_one(target, &audited, |_| true)?;
+    if each.is_empty() {
+        return Ok(Vec::new());
+    }
     // One batch's failure must not end the step for the others.
-    let advisory = |audit: &RenderedAudit| RenderedAudit { blocking: false, ..audit.clone() };
-    let audits: Vec<_> = batches.iter().flat_map(|batch| &batch.audits).map(advisory).collect();
+    each.iter_mut().for_each(|audit| audit.blocking = false);
+    let screen = Some(audit::screen(target, &audited)?).filter(|screen| 2 * screen.len() < each.len());
     let (direct, staged): (Vec<&Deferred>, Vec<&Deferred>) =
         batches.iter().partition(|batch| batch.staging.is_none());
     let mut parts = Vec::new();
@@ -58,9 +61,11 @@ pub fn audit_together(target: &Target, batches: &[&Deferred]) -> Result<Option<S
         parts.push(audit::rows_within(target, &ranges(&direct))?);
     }
     let rows = format!("({})", parts.join("\nUNION ALL\n"));
-    let checks = audit::check_batches(target, &rows, &ranges(batches), &audits)?;
-    Ok((!checks.is_empty())
-        .then(|| Step { session: batches[0].session.clone(), ..target.step("audit", checks) }))
+    let step = |audits: Vec<_>| {
+        let checks = audit::check_batches(target, &rows, &ranges(batches), &audits)?;
+        Ok(Step { session: batches[0].session.clone(), ..target.step("audit", checks) })
+    };
+    screen.into_iter().chain([each]).map(step).collect()
 }
 
 /// Each batch's findings, as if it had been audited alone.
@@ -69,10 +74,10 @@ pub fn verdicts(batches: &[&Deferred], result: &StepResult) -> Vec<Vec<Finding>>
     let of_batch = |batch: &&Deferred| {
         let own = |finding: &Finding| {
             let position = finding.position.checked_sub(first)?;
-            Some(Finding { position, blocking: batch.audits.get(position)?.blocking, ..finding.clone() })
+            Some(Finding { position, blocking: batch.own.audits.get(position)?.blocking, ..finding.clone() })
         };
         let findings = result.findings.iter().filter_map(own).collect();
-        first += batch.audits.len();
+        first += batch.own.audits.len();
         findings
     };
     batches.iter().map(of_batch).collect()
@@ -91,7 +96,7 @@ pub fn publish_together(target: &Target, batches: &[&Deferred]) -> Result<Vec<St
         fits
     };
     for group in staged.chunk_by(fit_together) {
-        let change = Change::Replace(audit::merged(group.iter().map(|batch| batch.range)));
+        let change = Change::Replace(audit::merged(group.iter().map(|batch| batch.own.range)));
         for mut step in publish(target, &group[0].partitioned_by, &change, &staged_rows(target, group))? {
             step.session.splice(..0, group[0].session.clone());
             steps.push(step);
@@ -114,7 +119,7 @@ fn most_partitions(target: &Target, batch: &Deferred) -> u64 {
         _ if target.dialect() != Dialect::Trino => 0,
         Ok(partitions) if partitions.is_empty() => 0,
         Ok(partitions) if partitions.iter().all(is_by_day) => {
-            target.model.unit.min(Unit::Day).count(batch.range)
+            target.model.unit.min(Unit::Day).count(batch.own.range)
         }
         _ => MAX_PARTITIONS,
     }
@@ -126,5 +131,5 @@ fn staged_rows(target: &Target, batches: &[&Deferred]) -> String {
 }
 
 fn ranges(batches: &[&Deferred]) -> Vec<Range> {
-    batches.iter().map(|batch| batch.range).collect()
+    batches.iter().map(|batch| batch.own.range).collect()
 }

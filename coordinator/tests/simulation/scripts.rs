@@ -152,8 +152,8 @@ impl Scripts for FakeScripts {
         unreachable!("no step here expands")
     }
 
-    async fn audit(&self, task: &Task, written: &[&Value]) -> Result<Option<Step>> {
-        Ok(Some(step(vec![Operation::Audit(parts(written))], Some((task.table, Vec::new())))))
+    async fn audit(&self, task: &Task, written: &[&Value]) -> Result<Vec<Step>> {
+        Ok(vec![step(vec![Operation::Audit(parts(written))], Some((task.table, Vec::new()))); 2])
     }
 
     fn verdicts(&self, written: &[&Value], result: &StepResult) -> Result<Vec<Vec<Finding>>> {

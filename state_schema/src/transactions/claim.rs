@@ -7,8 +7,8 @@ use mesh_time::{Millis, Range, RangeSet, SECOND};
 use super::gate::Gate;
 use super::slots::Slots;
 use crate::{
-    Attempt, Batch, BatchId, BatchState, Class, CoordinatorId, Graph, JobId, JobKind, Ledger, Node, Progress,
-    Schedule, TableId, Work,
+    Attempt, Batch, BatchId, BatchState, Class, CoordinatorId, Debt, Graph, JobId, JobKind, Ledger, Node,
+    Progress, Schedule, TableId, Work,
 };
 
 /// At most this many written batches share one audit and one publishing statement.
@@ -88,11 +88,17 @@ impl Ledger {
                 }
             }
         }
-        // With slots to spare, nothing is gained by keeping written batches waiting.
+        // With slots to spare, written batches wait only a moment, for a table's last ones.
         let written: BTreeSet<TableId> =
             self.batches().filter(|(_, b)| is_written(b)).map(|(table, _)| table).collect();
         for table in written.into_iter().filter(|table| claimer.graph.nodes.contains_key(table)) {
-            self.claim_group(claimer, &mut slots, table);
+            let progress = self.progress(table);
+            let mut running = progress.batches.iter().filter_map(Batch::running);
+            let is_ending = !progress.debts.iter().any(Debt::is_open)
+                && running.any(|attempt| self.now < attempt.started_at + SECOND);
+            if !is_ending {
+                self.claim_group(claimer, &mut slots, table);
+            }
         }
         if slots.has_free(claimer, None) {
             self.claim_views(claimer);

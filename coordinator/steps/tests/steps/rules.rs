@@ -83,7 +83,10 @@ fn batches_share_one_audit_query_and_one_commit_and_keep_their_own_verdicts() {
     let case = Case::new(Dialect::Trino, "iceberg", &format!("{BY_TIME}, {audits}"), QUERY);
     let deferred = [1, 2, 3].map(|day| case.script(march(day), &day.to_string()).unwrap().deferred.unwrap());
     let batches = deferred.each_ref();
-    assert_eq!(audit_together(&case.target(), &batches).unwrap().unwrap().statements.len(), 1);
+    let steps = audit_together(&case.target(), &batches).unwrap();
+    let counts: Vec<_> =
+        steps.iter().map(|step| (step.statements.len(), step.sql().matches("count(").count())).collect();
+    assert_eq!(counts, [(1, 2), (1, 6)], "a screen, and then each batch's counts");
     let publish = publish_together(&case.target(), &batches).unwrap();
     assert!(
         publish.len() == 1
