@@ -80,7 +80,7 @@ impl State {
         mut decide: impl FnMut(&mut Ledger) -> Result<T> + Send,
     ) -> Result<T> {
         let since = self.clock.0.elapsed().as_millis() as Millis;
-        if self.alone_for >= ALONE && self.revision >= 0 && since < 50 && self.store.writes_optimistically() {
+        if self.alone_for >= ALONE && self.revision >= 0 && since < 50 {
             let known = std::mem::replace(&mut self.revision, -1);
             self.ledger.now = self.clock.1 + since;
             let (result, changes) = (decide(&mut self.ledger), self.ledger.take_changes());

@@ -5,10 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use mesh_proto::retry;
-use mesh_state::{
-    Batch, BatchId, BatchState, Claimer, Coordinator, CoordinatorId, JobId, Ledger, Outcome, Outlook, State,
-    TableId, Work,
-};
+use mesh_state::{Batch, BatchId, CoordinatorId, JobId, Ledger, Outcome, Outlook, State, TableId, Work};
 use tokio::sync::mpsc;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, sleep};
@@ -18,7 +15,8 @@ use tokio_util::task::TaskTracker;
 use super::attempt::{Driver, Message, Shared};
 use super::convoy::Convoys;
 use super::mission::Course;
-use super::{Ended, Event, Mission, Observer, Scope, Scripts, Settings, Task, Workers};
+use super::turn::Turn;
+use super::{Event, Mission, Observer, Scope, Scripts, Settings, Task, Workers};
 use crate::{Error, Result};
 
 /// How often a coordinator with no news of its own looks for that of others.
@@ -65,32 +63,19 @@ struct Running {
 }
 
 /// One mission's turns.
-struct Shift {
-    shared: Arc<Shared>,
-    course: Course,
-    me: CoordinatorId,
+pub(super) struct Shift {
+    pub shared: Arc<Shared>,
+    pub course: Course,
+    pub me: CoordinatorId,
     /// When its record was last written. `None` until it has work.
-    renewed: Option<Instant>,
+    pub renewed: Option<Instant>,
     running: BTreeMap<BatchId, Running>,
     tasks: JoinSet<()>,
     sweeping: BTreeSet<mesh_sql::TableName>,
-    convoys: Convoys,
+    pub convoys: Convoys,
     random: fastrand::Rng,
-    halt: Option<Error>,
+    pub halt: Option<Error>,
     finished: u64,
-}
-
-/// What one transaction decided.
-struct Turn {
-    course: Course,
-    me: CoordinatorId,
-    renewed: bool,
-    accepted: Vec<bool>,
-    ended: Vec<Ended>,
-    taken_over: usize,
-    /// `None` while this coordinator has attempts of its own.
-    outlook: Option<Outlook>,
-    lost_plan: Option<Error>,
 }
 
 impl Dispatcher {
@@ -239,84 +224,6 @@ impl Dispatcher {
 }
 
 impl Shift {
-    /// One transaction. It changes nothing but the ledger, since it may be rolled back.
-    fn decide(
-        &self,
-        ledger: &mut Ledger,
-        messages: &[Message],
-        stopping: bool,
-        new_id: CoordinatorId,
-    ) -> mesh_state::Result<Turn> {
-        let settings = &self.shared.settings;
-        // Once it has been taken for dead, what its tasks know is stale for good, even if it gets
-        // their attempts back. So it goes on as a stranger.
-        let evicted = self.renewed.is_some() && !ledger.coordinators.contains(&self.me);
-        let me = if evicted { new_id } else { self.me };
-        let (mut course, mut ended, mut lost_plan) = (self.course.clone(), Vec::new(), None);
-        let accepted =
-            messages.iter().map(|message| !evicted && record(ledger, message, &mut ended)).collect();
-
-        ledger.resign_ended(settings.has_ended);
-        if self.halt.is_none() {
-            match course.advance(ledger) {
-                Err(error @ mesh_state::Error::Outdated(_)) => lost_plan = Some(error.into()),
-                other => other?,
-            }
-        }
-        if let (Some(_), Mission::Job { job, .. }) = (&lost_plan, &course.mission) {
-            ledger.abandon_plan(*job);
-        }
-        let has_work = !course.jobs.is_empty() || course.strays;
-        let due = self.renewed.is_none_or(|at| at.elapsed() >= settings.lease_ttl / 3);
-        let renewed = has_work && (due || evicted || course.jobs != self.course.jobs);
-        if renewed {
-            let (host, jobs, workers) =
-                (settings.host.clone(), course.jobs.clone(), self.shared.workers.names());
-            ledger.renew(
-                me,
-                &Coordinator { host, pid: settings.pid, expires_at: 0, jobs, workers },
-                settings.lease_ttl.as_millis() as i64,
-            );
-        }
-        let attempts = |ledger: &Ledger| {
-            ledger.batches().filter_map(|(_, batch)| batch.running()).filter(|a| a.owner == me).count()
-        };
-        let mut taken_over = 0;
-        if has_work && lost_plan.is_none() && (!stopping || evicted) {
-            let others = ledger
-                .batches()
-                .filter_map(|(_, batch)| batch.running())
-                .filter(|attempt| attempt.owner != me);
-            let capacity = self
-                .shared
-                .workers
-                .room(others.filter_map(|attempt| Some(attempt.registered.as_ref()?.worker.as_str())));
-            if self.shared.workers.any_up() {
-                taken_over = ledger.take_over(me);
-            }
-            let slots =
-                |gateway: Option<&str>| settings.slots.get(&gateway.map(String::from)).copied().unwrap_or(1);
-            let room = if stopping { 0 } else { capacity.saturating_sub(attempts(ledger)) };
-            ledger.claim(&Claimer {
-                me,
-                graph: &course.scope.graph,
-                jobs: &course.jobs,
-                room,
-                default_gateway: &settings.default_gateway,
-                slots: &slots,
-                convoys: &self.convoys.sizes,
-            });
-        }
-        ledger.finish_jobs(&course.jobs);
-        let outlook =
-            (attempts(ledger) == 0).then(|| match ledger.outlook(&course.scope.graph, &course.jobs) {
-                _ if course.strays => Outlook::Working,
-                Outlook::Done if course.is_pending(ledger) => Outlook::Working,
-                outlook => outlook,
-            });
-        Ok(Turn { course, me, renewed, accepted, ended, taken_over, outlook, lost_plan })
-    }
-
     /// Makes the tasks match the attempts that state says this coordinator owns.
     fn reconcile(&mut self, ledger: &Ledger, stop: &Stop) {
         let me = self.me;
@@ -345,7 +252,7 @@ impl Shift {
             }
             let driver = Driver {
                 shared: self.shared.clone(),
-                task: task(ledger, &self.course.scope, table, batch, attempt),
+                task: Task::new(ledger, &self.course.scope, table, batch, attempt),
                 stop: stop.clone(),
                 started: Instant::now(),
                 random: self.random.fork(),
@@ -391,81 +298,4 @@ impl Shift {
 /// Its jobs have ended, and it has not gone so far that it must be seen through.
 fn is_cancelled(batch: &Batch) -> bool {
     batch.jobs.is_empty() && batch.running().is_some_and(|attempt| !attempt.resumed && !attempt.finishing)
-}
-
-/// Writes one message into the ledger, and says whether it was its sender's to write.
-fn record(ledger: &mut Ledger, message: &Message, ended: &mut Vec<Ended>) -> bool {
-    match message {
-        Message::Register { owner, report, registration, .. } => {
-            ledger.register(*owner, report, registration)
-        }
-        Message::Swept { table, dropped } => {
-            ledger.swept(*table, dropped);
-            true
-        }
-        Message::End { owner, endings, findings, .. } => {
-            let describe = |(ending, findings): (&mesh_state::Ending, &Vec<_>)| {
-                let batch = ledger.progress(ending.report.table).batch(ending.report.batch)?;
-                Some(Ended {
-                    batch: batch.id,
-                    subject: ledger.subject(ending.report.table),
-                    work: batch.work,
-                    range: batch.range,
-                    attempt: batch.attempts,
-                    took: ledger.now - batch.attempt()?.started_at,
-                    outcome: ending.outcome.clone(),
-                    findings: findings.clone(),
-                })
-            };
-            let described: Vec<Ended> = endings.iter().zip(findings).filter_map(describe).collect();
-            let accepted = ledger.complete(*owner, endings);
-            ended.extend(described.into_iter().filter(|_| accepted));
-            accepted
-        }
-    }
-}
-
-fn task(
-    ledger: &Ledger,
-    scope: &Arc<Scope>,
-    table: TableId,
-    batch: &Batch,
-    attempt: &mesh_state::Attempt,
-) -> Task {
-    let environment =
-        ledger.environments.get(&scope.graph.environment).filter(|environment| environment.id == table);
-    let views = environment.map(|environment| ledger.view_moves(environment)).unwrap_or_default();
-    let shown = views.iter().filter_map(|change| ledger.versions.get(&change.to?)?.table);
-    let reads =
-        scope.graph.nodes.get(&table).into_iter().flat_map(|node| &node.version.reads).map(|read| read.table);
-    let shapes = shown
-        .chain(reads)
-        .chain([table])
-        .filter_map(|table| Some((table, ledger.shapes.get(&table)?.clone())))
-        .collect();
-    let progress = ledger.progress(table);
-    let grouped = progress.batches.iter().filter_map(|other| match &other.state {
-        BatchState::Grouped(member, leader) if *leader == batch.id => Some((other.id, member.token.clone())),
-        _ => None,
-    });
-    Task {
-        scope: scope.clone(),
-        table,
-        subject: ledger.subject(table),
-        gateway: ledger.tables.get(&table).and_then(|table| table.gateway.clone()),
-        batch: batch.clone(),
-        attempt: attempt.clone(),
-        shapes,
-        views,
-        dirty: if batch.work == Work::Clear { progress.dirty.ranges().to_vec() } else { Vec::new() },
-        members: if attempt.finishing {
-            [(batch.id, attempt.token.clone())].into_iter().chain(grouped).collect()
-        } else {
-            Vec::new()
-        },
-        followers: progress
-            .followers(batch.id)
-            .map(|(batch, attempt)| (batch.clone(), attempt.clone()))
-            .collect(),
-    }
 }

@@ -1,17 +1,20 @@
 //! Runs what state says is owed.
 //!
-//! One [`Dispatcher`] loop owns the state connection. Each turn is one transaction that records what
-//! its attempts have reported and claims more. Each attempt is a task (`attempt.rs`) that runs its
+//! One [`Dispatcher`] loop owns the state connection. Each turn (`turn.rs`) records what its
+//! attempts have reported, and claims more. Each attempt is a task (`attempt.rs`) that runs its
 //! journal step by step (`step.rs`) on the [`Workers`]. Time is tokio's and chance is seeded, so a
 //! simulation can drive all of it.
 
 mod attempt;
 mod convoy;
+mod discover;
 mod dispatcher;
 mod group;
 mod journal;
 mod mission;
 mod step;
+mod task;
+mod turn;
 mod workers;
 
 use std::collections::BTreeMap;
@@ -21,14 +24,16 @@ use std::time::Duration;
 use async_trait::async_trait;
 use mesh_proto::{Finding, Step, StepResult, Upload, rows::TextRows};
 use mesh_sql::TableName;
-use mesh_state::{Attempt, Batch, BatchId, Graph, Ledger, Outcome, Shape, TableId, ViewMove, Work};
+use mesh_state::{BatchId, Ledger, Outcome, Work};
 use mesh_time::{Millis, Range};
 use serde_json::Value;
 
+pub use discover::{Discover, Dns, Fixed};
 pub use dispatcher::{Dispatcher, Stop, Summary};
 pub use journal::{Entry, Journal};
 pub use mission::Mission;
-pub use workers::{Discover, Dns, Fixed, WorkerStatus, Workers};
+pub use task::{Scope, Task};
+pub use workers::{WorkerStatus, Workers};
 
 use crate::Result;
 
@@ -72,33 +77,6 @@ impl Default for Settings {
             slots: BTreeMap::new(),
         }
     }
-}
-
-/// The graph that a coordinator works on, and the ledger as it was when that was built.
-#[derive(Debug, Default)]
-pub struct Scope {
-    pub graph: Graph,
-    pub ledger: Ledger,
-}
-
-/// All that one attempt needs to know.
-#[derive(Clone, Debug)]
-pub struct Task {
-    pub scope: Arc<Scope>,
-    pub table: TableId,
-    pub subject: String,
-    pub gateway: Option<String>,
-    pub batch: Batch,
-    pub attempt: Attempt,
-    /// The shapes of the table and its parents, or of the tables that views move to.
-    pub shapes: BTreeMap<TableId, Arc<Shape>>,
-    pub views: Vec<ViewMove>,
-    /// What a `Clear` removes.
-    pub dirty: Vec<Range>,
-    /// The written batches that a finishing attempt covers, its own first.
-    pub members: Vec<(BatchId, String)>,
-    /// The batches that are written after its own, in the same transaction.
-    pub followers: Vec<(Batch, Attempt)>,
 }
 
 /// Turns work into steps.

@@ -11,7 +11,7 @@ use mesh_proto::{
     Batches, CallError, Description, Failure, FailureClass, Handle, Settled, Step, StepResult, Upload,
     WorkerApi, WorkerInfo,
 };
-use mesh_state::store::{Changes, Decide, Delta, MemoryStore, Store};
+use mesh_state::store::{Decide, Delta, MemoryStore, Store};
 use mesh_state::{AttemptFilter, AttemptRecord, Event, Ledger, State};
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
@@ -264,19 +264,6 @@ impl Store for Process {
         self.cluster.store.write(known, &mut decide).await?;
         self.point().await;
         self.lose()
-    }
-
-    fn writes_optimistically(&self) -> bool {
-        true
-    }
-
-    async fn write_unless_changed(&self, known: i64, changes: Changes) -> mesh_state::Result<Option<i64>> {
-        let mut now = None;
-        let mut unless_changed = |delta: Delta| {
-            now = (delta.revision == known).then_some(delta.now);
-            now.map(|_| changes.clone()).unwrap_or_default()
-        };
-        self.write(known, &mut unless_changed).await.map(|()| now)
     }
 
     async fn documents(&self, keys: Option<&[String]>) -> mesh_state::Result<Vec<(String, String)>> {

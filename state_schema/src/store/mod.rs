@@ -73,15 +73,9 @@ pub trait Store: Send + Sync {
     /// Locks out all other writers, and writes what `decide` makes of the delta as the next revision.
     async fn write(&self, known: i64, decide: &mut Decide<'_>) -> Result<()>;
 
-    /// Writes records and attempts as the next revision, only if `known` is still the last one. A
-    /// store may always decline. This is for those that can do it in one round trip.
-    async fn write_unless_changed(&self, _known: i64, _changes: Changes) -> Result<Option<Millis>> {
-        Ok(None)
-    }
-
-    /// Whether [`Store::write_unless_changed`] ever succeeds.
-    fn writes_optimistically(&self) -> bool {
-        false
+    /// Writes the next revision only if `known` is still the last one, and then gives the time.
+    async fn write_unless_changed(&self, known: i64, changes: Changes) -> Result<Option<Millis>> {
+        lock_and_compare(self, known, changes).await
     }
 
     /// The documents with these keys, or all of them.
@@ -91,4 +85,18 @@ pub trait Store: Send + Sync {
 
     /// The newest come first.
     async fn events(&self, limit: usize) -> Result<Vec<Event>>;
+}
+
+/// [`Store::write_unless_changed`], for a store that has no quicker way.
+async fn lock_and_compare(
+    store: &(impl Store + ?Sized),
+    known: i64,
+    changes: Changes,
+) -> Result<Option<Millis>> {
+    let (mut changes, mut now) = (Some(changes), None);
+    let mut unless_changed = |delta: Delta| {
+        now = (delta.revision == known).then_some(delta.now);
+        now.and(changes.take()).unwrap_or_default()
+    };
+    store.write(known, &mut unless_changed).await.map(|()| now)
 }
