@@ -147,6 +147,16 @@ fn template(forms: &mut Forms, call: Nodes) -> Refused<Option<String>> {
             }
             return Ok(None);
         }
+        (Postgres, "concat", [_, ..]) => {
+            let text = format!(
+                "CASE WHEN typeof(_a) = 'BOOLEAN' THEN left(CAST(_a AS TEXT), 1) ELSE {} END",
+                casts::POSTGRES_TEXT
+            );
+            for argument in arguments.iter().filter(|argument| string(argument, from).is_none()) {
+                forms.wrap(tree::span(argument), &text);
+            }
+            return Ok(None);
+        }
         (Trino, "concat", [_, ..]) => each(count, " || "),
         (Trino, "greatest" | "least", [_, _, ..]) => {
             let (nulls, all) = (each(count, " IS NULL OR "), each(count, ", "));

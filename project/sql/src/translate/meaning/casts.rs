@@ -8,6 +8,9 @@ use crate::{Dialect, TokenKind};
 const INTEGERS: [&str; 11] =
     ["tinyint", "byte", "smallint", "short", "int", "integer", "bigint", "long", "int2", "int4", "int8"];
 
+pub(super) const POSTGRES_TEXT: &str = "CASE WHEN typeof(_a) = 'INTERVAL' THEN replace(CAST(_a AS TEXT), 'month', 'mon') \
+    WHEN typeof(_a) IN ('DOUBLE', 'FLOAT') THEN regexp_replace(CAST(_a AS TEXT), '[.]0$', '') ELSE CAST(_a AS TEXT) END";
+
 /// `call` is CAST or TRY_CAST, and its brackets.
 pub(super) fn hide(forms: &mut Forms, call: Nodes) {
     let Some((operand, data_type @ [name, size @ ..])) = cast(call) else { return };
@@ -50,6 +53,9 @@ pub(super) fn hide(forms: &mut Forms, call: Nodes) {
         }
         [] if name.is_any(&["varchar", "string"]) && from != Dialect::Postgres => {
             forms.wrap(span, &text(from))
+        }
+        [] if name.is_any(&["varchar", "text"]) && from == Dialect::Postgres => {
+            forms.wrap(span, POSTGRES_TEXT)
         }
         [.., size] if name.is_any(&["varchar", "character"]) && from != Dialect::Spark => {
             if let [length] = &size.children[..]

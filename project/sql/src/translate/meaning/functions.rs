@@ -48,6 +48,7 @@ const FUNCTIONS: &[Function] = &[
     (&[Spark], "ltrim", 2, "ltrim({1}, {0})"),
     (&[Spark], "rtrim", 2, "rtrim({1}, {0})"),
     (&[Spark], "upper ucase", 1, "upper(replace({0}, 'ß', 'SS'))"),
+    (&[Spark], "lower lcase", 1, "lower(replace({0}, 'İ', 'i' || chr(775)))"),
     (&[Postgres, Trino], "upper", 1, "replace(upper({0}), 'ẞ', 'ß')"),
     (&[Trino], "split_part", 3, "CASE WHEN _c < 1 THEN error('The index of a part starts at 1') ELSE string_split(_a, _b)[_c] END"),
     (&[Spark], "substring_index", 3, "array_to_string(CASE WHEN _c < 0 THEN string_split(_a, _b)[_c:] ELSE string_split(_a, _b)[:_c] END, {1})"),
