@@ -194,3 +194,30 @@ fn restating_one_day_a_thousand_times_grows_no_interval_state() {
         assert_eq!(history().await, 0);
     });
 }
+
+#[test]
+fn a_child_follows_what_a_superseded_plan_rewrote() {
+    on_paused_clock(async {
+        let mut parent = Model::daily(FIRST_DAY, 1, &[]);
+        parent.schedule.lookback = 1;
+        let prod =
+            Project(vec![parent, Model { parents: vec![(0, None)], ..Model::daily(FIRST_DAY, 1, &[]) }]);
+        let cluster = deployed(prod.0.clone(), 3).await;
+        let mut dev = prod.clone();
+        dev.0[0].logic = 1;
+        cluster.plan(&dev, "dev", day(3)).await.unwrap();
+        cluster.world().warehouse.source.insert(FIRST_DAY + 2, 5);
+        cluster.run(PROD, day(4)).await.unwrap();
+
+        // The plan looks back on the parent's third day, and fails on its fourth before the child's turn.
+        cluster.world().broken = Range::new(day(3), day(4)).into();
+        assert_eq!(cluster.plan(&dev, "dev", day(4)).await.unwrap().outlook, Outlook::Stuck);
+        cluster.world().broken = Default::default();
+        cluster.plan(&dev, "dev", day(4)).await.unwrap();
+
+        let world = cluster.world();
+        let mut rows = world.warehouse.tables[&world.warehouse.views["dev.m1"]].clone();
+        rows.sort();
+        assert_eq!(rows, dev.serial_run(&world.warehouse.source, day(4))[1]);
+    });
+}

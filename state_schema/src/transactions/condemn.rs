@@ -38,7 +38,7 @@ impl Ledger {
                 self.jobs.iter().filter(|(_, job)| job.environment == name).map(|(id, _)| *id).collect();
             let release = Release { generation: self.next_id(), ..Release::default() };
             self.switch(&name, release);
-            jobs.into_iter().for_each(|job| self.end_job(job, "expired", Some(by)));
+            jobs.into_iter().for_each(|job| self.drop_job(job, "expired", Some(by)));
             let environment = self.environments.entry(name.clone());
             environment.retired = true;
             let views = environment.id;

@@ -1,8 +1,6 @@
 //! What an operator can do to jobs and batches.
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use mesh_time::RangeSet;
+use std::collections::BTreeSet;
 
 use super::{Outcome, Report};
 use crate::{
@@ -135,24 +133,7 @@ impl Ledger {
                 job.environment
             )));
         }
-        let debts =
-            self.progress.iter().filter_map(|(table, progress)| Some((*table, progress.debt(id)?.clone())));
-        let debts: BTreeMap<TableId, crate::Debt> = debts.collect();
-        let mut followers: BTreeMap<TableId, RangeSet> = BTreeMap::new();
-        for (table, debt) in debts.iter().filter(|(table, _)| self.progress(**table).rebuild.is_none()) {
-            for (child, ranges) in self.news_for_children(*table, &debt.started) {
-                let owed = debts
-                    .get(&child)
-                    .map(|debt| debt.owed.intersect(&self.progress(child).done))
-                    .unwrap_or_default();
-                let unit = self.version_of(child).map(|version| version.schedule.unit).unwrap_or_default();
-                followers
-                    .entry(child)
-                    .or_default()
-                    .extend(owed.intersect(&ranges.map(|range| unit.outward(range))).iter());
-            }
-        }
-        followers.retain(|_, ranges| !ranges.is_empty());
+        let (debts, followers) = (self.debts_of(id), self.left_behind(id));
         self.end_job(id, "cancel", Some(by));
         if followers.is_empty() {
             return Ok(None);

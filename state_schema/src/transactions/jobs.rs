@@ -1,11 +1,11 @@
 //! Starting and ending jobs, and the coordinators that attend them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use mesh_time::{Millis, format_duration};
+use mesh_time::{Millis, RangeSet, format_duration};
 
 use crate::{
-    BatchState, Coordinator, CoordinatorId, Graph, Job, JobId, JobKind, JobOptions, Ledger, TableId,
+    BatchState, Coordinator, CoordinatorId, Debt, Graph, Job, JobId, JobKind, JobOptions, Ledger, TableId,
 };
 
 impl Ledger {
@@ -91,14 +91,52 @@ impl Ledger {
         id
     }
 
+    /// Ends a job that nothing takes the place of. Children of what it has rewritten stop being done
+    /// there, and pay when they are next planned or run.
+    pub(crate) fn drop_job(&mut self, id: JobId, how: &str, by: Option<&str>) {
+        for (table, ranges) in self.left_behind(id) {
+            self.forget(table, &ranges);
+            // What is forgotten must not be added to the rows that the table still holds.
+            let progress = self.progress_mut(table);
+            progress.reset = progress.reset.map(|_| 0);
+        }
+        self.end_job(id, how, by);
+    }
+
+    pub(crate) fn debts_of(&self, job: JobId) -> BTreeMap<TableId, Debt> {
+        self.progress
+            .iter()
+            .filter_map(|(table, progress)| Some((*table, progress.debt(job)?.clone())))
+            .collect()
+    }
+
+    /// The done ranges that a job still owes because it has begun to rewrite what they were made from.
+    pub(crate) fn left_behind(&self, job: JobId) -> BTreeMap<TableId, RangeSet> {
+        let debts = self.debts_of(job);
+        let mut followers: BTreeMap<TableId, RangeSet> = BTreeMap::new();
+        for (table, debt) in debts.iter().filter(|(table, _)| self.progress(**table).rebuild.is_none()) {
+            for (child, ranges) in self.news_for_children(*table, &debt.started) {
+                let owed = debts
+                    .get(&child)
+                    .map(|debt| debt.owed.intersect(&self.progress(child).done))
+                    .unwrap_or_default();
+                let unit = self.version_of(child).map(|version| version.schedule.unit).unwrap_or_default();
+                followers
+                    .entry(child)
+                    .or_default()
+                    .extend(owed.intersect(&ranges.map(|range| unit.outward(range))).iter());
+            }
+        }
+        followers.retain(|_, ranges| !ranges.is_empty());
+        followers
+    }
+
     /// Removes a job with its debts. Its leases are left to their owners, who stop them.
     pub(crate) fn end_job(&mut self, id: JobId, how: &str, by: Option<&str>) {
         let Some(job) = self.jobs.get(&id).cloned() else { return };
-        let tables: Vec<TableId> =
-            self.progress.iter().filter(|(_, p)| p.debt(id).is_some()).map(|(t, _)| *t).collect();
-        let finished: u64 =
-            tables.iter().filter_map(|t| self.progress(*t).debt(id)).map(|d| d.finished_batches).sum();
-        tables.into_iter().for_each(|table| self.withdraw(id, table));
+        let debts = self.debts_of(id);
+        let finished: u64 = debts.values().map(|debt| debt.finished_batches).sum();
+        debts.into_keys().for_each(|table| self.withdraw(id, table));
         self.jobs.remove(&id);
         let detail = format!(
             "{}: {finished} batches in {}",

@@ -74,7 +74,7 @@ impl Ledger {
 
     /// Ends a plan that has lost. Its tables stay, for the next plan to use.
     pub fn abandon_plan(&mut self, job: JobId) {
-        self.end_job(job, "superseded", None);
+        self.drop_job(job, "superseded", None);
     }
 
     /// `other` owes something on a table that `job` must write or read.

@@ -54,7 +54,7 @@ impl Ledger {
             job.release.is_some() && job.environment == proposal.environment && !self.is_attended(**id)
         });
         let abandoned: Vec<JobId> = abandoned.map(|(id, _)| *id).collect();
-        abandoned.into_iter().for_each(|id| self.end_job(id, "superseded", Some(&options.by)));
+        abandoned.into_iter().for_each(|id| self.drop_job(id, "superseded", Some(&options.by)));
         let job = self.start_job(JobKind::Plan, &proposal.environment, options);
         self.jobs.get_mut(&job).expect("just started").release = Some(release);
         self.catch_up(job, false);
