@@ -209,8 +209,10 @@ fn a_child_follows_what_a_superseded_plan_rewrote() {
         cluster.world().warehouse.source.insert(FIRST_DAY + 2, 5);
         cluster.run(PROD, day(4)).await.unwrap();
 
-        // The plan looks back on the parent's third day, and fails on its fourth before the child's turn.
-        cluster.world().broken = Range::new(day(3), day(4)).into();
+        cluster.finish(cluster.restate(0, FIRST_DAY..FIRST_DAY + 1, options(day(4))).await.unwrap()).await;
+
+        // The plan looks back on the parent's third day, and fails on its first before the child's turn.
+        cluster.world().broken = Range::new(day(0), day(1)).into();
         assert_eq!(cluster.plan(&dev, "dev", day(4)).await.unwrap().outlook, Outlook::Stuck);
         cluster.world().broken = Default::default();
         cluster.plan(&dev, "dev", day(4)).await.unwrap();
