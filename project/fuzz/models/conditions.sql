@@ -1,0 +1,3 @@
+MODEL (name a.m);
+SELECT @EVAL(-2 * 3 % 4 / 1.5 + POWER(2, 3)), @IF(CASE WHEN 'a' LIKE '_%' THEN SUBSTRING('abc', 2, 1) || LEFT('x', 1) END
+IN ('b') AND NOT CAST('1' AS INT) BETWEEN 0 AND ABS(-2) OR NULL IS NULL, 1, 2)
