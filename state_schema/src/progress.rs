@@ -3,7 +3,7 @@ use mesh_time::{Millis, Range, RangeSet};
 use serde::{Deserialize, Serialize};
 
 use crate::records::is_default;
-use crate::{BatchId, CoordinatorId, JobId, VersionId};
+use crate::{BatchId, CoordinatorId, JobId, TableId, VersionId};
 
 /// What one table holds and owes. An environment has one too, for moving its views.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -18,6 +18,9 @@ pub struct Progress {
     /// Written in place but not finished. Cleared before an environment shows the table.
     #[serde(skip_serializing_if = "is_default")]
     pub dirty: RangeSet,
+    /// The parents' tables that it was last filled from.
+    #[serde(skip_serializing_if = "is_default")]
+    pub read_from: Vec<TableId>,
     #[serde(skip_serializing_if = "is_default")]
     pub debts: Vec<Debt>,
     #[serde(skip_serializing_if = "is_default")]
@@ -226,6 +229,11 @@ impl Batch {
     /// The attempt, while it holds a slot.
     pub fn running(&self) -> Option<&Attempt> {
         if let BatchState::Running(attempt) = &self.state { Some(attempt) } else { None }
+    }
+
+    /// It holds its lease, and will end without an operator.
+    pub fn is_moving(&self) -> bool {
+        self.attempt().is_some() && self.fault().is_none()
     }
 
     /// Why it goes no further by itself.

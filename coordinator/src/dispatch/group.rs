@@ -21,7 +21,8 @@ impl Driver {
         let mut journals = Vec::new();
         for (batch, token) in self.task.members.clone() {
             let cached = self.shared.written.lock().unwrap_or_else(PoisonError::into_inner).remove(&token);
-            match cached {
+            // Only the stored journal has the step that another coordinator has started.
+            match cached.filter(|_| batch != self.task.batch.id || self.task.attempt.registered.is_none()) {
                 Some(journal) => journals.push(journal),
                 None => match self.stored_journal(batch, &token).await {
                     Ok(journal) => journals.push(journal),

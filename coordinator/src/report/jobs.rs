@@ -49,7 +49,7 @@ pub fn table_work(ledger: &Ledger, table: TableId, jobs: &BTreeSet<JobId>) -> Ta
         work.left += u64::from(batch.work == Work::Load);
         work.failed += u64::from(batch.fault().is_some());
         let follows = matches!(batch.state, mesh_state::BatchState::Following(..));
-        work.running += u64::from(batch.attempt().is_some() && batch.fault().is_none() && !follows);
+        work.running += u64::from(batch.is_moving() && !follows);
     }
     work
 }

@@ -18,6 +18,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::project::{FIRST_DAY, Project, Rows};
 use crate::scripts::FakeScripts;
+use crate::trace::Trace;
 use crate::warehouse::{Statement, Warehouse};
 
 pub const TTL: Duration = Duration::from_secs(3);
@@ -66,6 +67,7 @@ pub struct World {
     /// Each worker's life, and when it answers again.
     workers: Vec<(u32, Instant)>,
     watcher: State,
+    trace: Option<Trace>,
 }
 
 #[derive(Clone)]
@@ -86,6 +88,12 @@ struct Process {
 impl World {
     pub fn ledger(&mut self) -> &Ledger {
         self.watcher.refresh().now_or_never().unwrap().unwrap()
+    }
+
+    fn trace(&mut self) {
+        if let Some(trace) = &mut self.trace {
+            trace.show(self.watcher.refresh().now_or_never().unwrap().unwrap(), &self.warehouse.source);
+        }
     }
 
     fn strikes(&mut self, weight: f64) -> bool {
@@ -141,6 +149,7 @@ impl Cluster {
             safeguards,
             workers: vec![(0, Instant::now()); workers],
             watcher: State::new(store.clone()),
+            trace: (crate::number("MESH_SIMULATION_SEED") == Some(seed)).then(Trace::default),
         };
         Cluster {
             world: Arc::new(Mutex::new(world)),
@@ -262,6 +271,7 @@ impl Store for Process {
             decide(delta)
         };
         self.cluster.store.write(known, &mut decide).await?;
+        self.cluster.world().trace();
         self.point().await;
         self.lose()
     }

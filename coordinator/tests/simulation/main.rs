@@ -1,13 +1,14 @@
 //! A deterministic simulation of the real dispatcher and state transactions, on a fake warehouse
 //! that holds rows. One seed fixes the project, the commands, their timing and every fault.
 //!
-//! `MESH_SIMULATION_SECONDS` runs new seeds for that long, and `MESH_SIMULATION_SEED` runs one.
+//! `MESH_SIMULATION_SECONDS` runs new seeds for that long, and `MESH_SIMULATION_SEED` traces one.
 
 mod cluster;
 mod commands;
 mod project;
 mod scenarios;
 mod scripts;
+mod trace;
 mod warehouse;
 
 use std::time::{Duration, Instant};
@@ -49,6 +50,15 @@ fn every_invariant_holds_and_the_rows_equal_a_serial_run() {
     }
     println!("{seeds} seeds, {faults} faults, {commits} commits, {convoys} convoys");
     assert!(faults > seeds && commits > faults && (convoys > 0 || seeds == 1));
+}
+
+/// Two plans fill one child from different tables of its parent, or (2198) a coordinator takes over the
+/// shared audit of batches that it wrote itself.
+#[test]
+fn the_invariants_hold_on_rare_courses() {
+    for seed in [815, 1459, 1471, 2198, 2415, 2448] {
+        assert_eq!(simulate(seed, Safeguards::ALL).violations, [""; 0], "seed {seed}");
+    }
 }
 
 #[test]

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use mesh_state::{JobOptions, Outlook, PROD, Selection};
+use mesh_coordinator::dispatch::Mission;
+use mesh_state::{Due, JobOptions, Outlook, PROD, Selection};
 use mesh_time::{DAY, Range};
 use tokio::time::sleep;
 
@@ -217,9 +218,38 @@ fn a_child_follows_what_a_superseded_plan_rewrote() {
         cluster.world().broken = Default::default();
         cluster.plan(&dev, "dev", day(4)).await.unwrap();
 
-        let world = cluster.world();
-        let mut rows = world.warehouse.tables[&world.warehouse.views["dev.m1"]].clone();
-        rows.sort();
-        assert_eq!(rows, dev.serial_run(&world.warehouse.source, day(4))[1]);
+        assert_child_is_current(&cluster, &dev, "dev", day(4));
     });
+}
+
+#[test]
+fn a_kept_child_gets_the_late_rows_that_its_parent_found_in_dev() {
+    on_paused_clock(async {
+        let mut parent = Model::daily(FIRST_DAY, 1, &[]);
+        parent.schedule.lookback = 1;
+        let mut project = Project(vec![parent, Model::daily(FIRST_DAY, 1, &[0])]);
+        let cluster = deployed(project.0.clone(), 3).await;
+        project.0[0].columns = 1;
+        cluster.plan(&project, "dev", day(3)).await.unwrap();
+        cluster.world().warehouse.source.insert(FIRST_DAY + 2, 5);
+        let only_parent = Mission::Run {
+            environment: "dev".into(),
+            due: Due { options: options(day(6)), ..Due::default() },
+            models: Some(["m0".to_owned()].into()),
+        };
+        cluster.coordinate(async |dispatcher| dispatcher.work(only_parent).await.unwrap()).await;
+
+        cluster.plan(&project, PROD, day(6)).await.unwrap();
+        cluster.run(PROD, day(6)).await.unwrap();
+        assert_child_is_current(&cluster, &project, PROD, day(6));
+        assert_eq!(started(&cluster, "m1").into_iter().min(), Some(2), "the days before are kept");
+    });
+}
+
+#[track_caller]
+fn assert_child_is_current(cluster: &Cluster, project: &Project, environment: &str, time: i64) {
+    let warehouse = &cluster.world().warehouse;
+    let mut rows = warehouse.tables[&warehouse.views[&format!("{environment}.m1")]].clone();
+    rows.sort();
+    assert_eq!(rows, project.serial_run(&warehouse.source, time)[1]);
 }

@@ -112,7 +112,6 @@ impl Ledger {
         if !mine().any(|(_, progress)| jobs.iter().any(|job| progress.owes(*job))) {
             return Outlook::Done;
         }
-        let moving = |batch: &Batch| batch.attempt().is_some() && batch.fault().is_none();
         let attended =
             self.jobs.iter().filter(|(id, job)| !job.paused && (jobs.contains(id) || self.is_attended(**id)));
         let attended: Vec<JobId> = attended.map(|(id, _)| *id).collect();
@@ -121,7 +120,7 @@ impl Ledger {
                 Some(node) => self.next(*job, table, node, &self.gate(*job, node), Range::ALL.end).is_some(),
                 None => self.views_can_move(*job, &graph.environment, Range::ALL.end),
             };
-            progress.batches.iter().any(moving)
+            progress.batches.iter().any(Batch::is_moving)
                 || attended.iter().filter(|job| progress.owes(**job)).any(can_start)
         });
         if working { Outlook::Working } else { Outlook::Stuck }
@@ -172,6 +171,13 @@ impl Ledger {
             written().filter_map(Batch::attempt).any(|attempt| attempt.started_at + GROUP_WAIT < self.now);
         if overdue || written().count() >= GROUP {
             self.claim_group(claimer, slots, table);
+        }
+        if !self.is_bound(table, node) {
+            // Another environment fills it from other parents. Taking turns would undo each other's work.
+            if self.progress(table).batches.iter().any(Batch::is_moving) {
+                return;
+            }
+            self.rebind(job, table, node);
         }
         let progress = self.progress(table);
         if progress.reset.is_some() {

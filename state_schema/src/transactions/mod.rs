@@ -10,6 +10,7 @@ mod gate;
 mod jobs;
 mod promote;
 mod propose;
+mod rebind;
 mod release;
 mod restate;
 mod slots;

@@ -27,9 +27,8 @@ impl Ledger {
             .filter_map(|version| self.versions[&version].table)
             .filter(|t| !self.is_visible(*t));
         // A batch that began while its table was hidden writes in place.
-        let unsafe_to_show = hidden.into_iter().any(|table| {
-            self.progress(table).batches.iter().any(|b| b.attempt().is_some() && b.fault().is_none())
-        });
+        let unsafe_to_show =
+            hidden.into_iter().any(|table| self.progress(table).batches.iter().any(crate::Batch::is_moving));
         if self.is_owed(id) || unsafe_to_show {
             return Ok(Promotion::CatchingUp);
         }
@@ -159,6 +158,7 @@ impl Ledger {
         let (latest, mut ticks) = (frontiers.values().max().copied(), Ticks::at(execution_time));
         for table in graph.order.iter().filter(|table| targets.contains(table) && !later.contains(table)) {
             let node = &graph.nodes[table];
+            self.rebind(job, *table, node);
             if environment == PROD && own.get(table) != Some(&node.id) {
                 continue;
             }
