@@ -3,6 +3,7 @@
 //! Numbers are never parsed into floats, so every digit reaches the engine.
 
 use std::borrow::Cow;
+use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 
 use jiff::civil::{Date, Time};
@@ -55,27 +56,35 @@ impl Type {
     }
 }
 
-/// What a number in the column must be less than, in size. Infinite where the type does not say.
-pub(super) fn bound(data_type: &str) -> f64 {
+/// The numbers that a column can hold. `None` where the type does not say.
+pub(super) fn bounds(data_type: &str) -> Option<RangeInclusive<f64>> {
     let lower = data_type.to_lowercase();
     let words: Vec<&str> =
         lower.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).collect();
     let digits = |word: &str| word.parse::<i32>().unwrap_or_default();
-    match words[..] {
-        ["smallint" | "int2"] => 32_769.0,
-        ["int" | "integer" | "int4"] => 2_147_483_649.0,
-        ["bigint" | "int8" | "long"] => 9.3e18,
-        ["decimal" | "numeric", precision] => 10_f64.powi(digits(precision)).next_up(),
-        ["decimal" | "numeric", precision, scale] => 10_f64.powi(digits(precision) - digits(scale)).next_up(),
-        _ => f64::INFINITY,
-    }
+    let integer = |bits: i32| -(2_f64.powi(bits - 1))..=2_f64.powi(bits - 1) - 1.0;
+    // Just short of what is rounded up to one digit more.
+    let decimal = |precision: i32, scale: i32| {
+        let most = 10_f64.powi(precision - scale) - 0.500_001 * 10_f64.powi(-scale);
+        let most = if precision > 15 { most.next_up() } else { most };
+        -most..=most
+    };
+    Some(match words[..] {
+        ["tinyint"] => integer(8),
+        ["smallint" | "int2"] => integer(16),
+        ["int" | "integer" | "int4"] => integer(32),
+        ["bigint" | "int8" | "long"] => integer(64),
+        ["decimal" | "numeric", precision] => decimal(digits(precision), 0),
+        ["decimal" | "numeric", precision, scale] => decimal(digits(precision), digits(scale)),
+        _ => return None,
+    })
 }
 
 /// How one column's cells are read.
 pub(super) struct Cells {
     pub column: String,
     pub kind: Type,
-    pub bound: f64,
+    pub bounds: Option<RangeInclusive<f64>>,
     pub day_first: bool,
     pub nulls: Vec<String>,
 }
@@ -104,9 +113,11 @@ impl Cells {
                 (self.moment(text).map(Cow::from), "a date like 2025-03-21, or 2025-03-21 09:30:00")
             }
         };
-        let is_large = || text.parse::<f64>().is_ok_and(|number| number.abs() >= self.bound);
+        let is_large = |bounds: &RangeInclusive<f64>| {
+            text.parse::<f64>().is_ok_and(|number| number < *bounds.start() || number > *bounds.end())
+        };
         let (value, expected) = match value {
-            Some(_) if self.bound.is_finite() && is_large() => {
+            Some(_) if self.bounds.as_ref().is_some_and(is_large) => {
                 (None, "a smaller number, or declare a wider type")
             }
             value => (value, expected),
@@ -129,7 +140,12 @@ impl Cells {
                     .find_map(|form| Date::strptime(form, &words).ok())?
             }
             // Without separators, 2025111 could be either of two days.
-            (_, Some(_)) if text.len() < 8 => return None,
+            (_, Some(_))
+                if found.name("month")?.end() == found.name("day")?.start()
+                    && found["month"].len() + found["day"].len() < 4 =>
+            {
+                return None;
+            }
             (_, Some(year)) => Date::new(year, number("month")? as i8, number("day")? as i8).ok()?,
             _ => {
                 let (day, month) = if self.day_first { ("first", "second") } else { ("second", "first") };
@@ -137,6 +153,11 @@ impl Cells {
             }
         };
         let Some(hour) = number("hour") else { return Some(date.to_string()) };
+        if hour > 12
+            && found.name("half").is_some_and(|half| hour > 23 || half.as_str().eq_ignore_ascii_case("am"))
+        {
+            return None;
+        }
         let hour = found
             .name("half")
             .map_or(hour, |half| hour % 12 + if half.as_str().eq_ignore_ascii_case("pm") { 12 } else { 0 });

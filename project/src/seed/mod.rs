@@ -5,6 +5,7 @@
 
 mod cells;
 mod reader;
+mod records;
 mod text;
 
 use std::borrow::Cow;
@@ -88,7 +89,7 @@ impl<'a> Rows<'a> {
             let cells = Cells {
                 column: column.name.clone(),
                 kind,
-                bound: cells::bound(&column.data_type),
+                bounds: cells::bounds(&column.data_type),
                 day_first: seed.day_first.contains(&column.name),
                 nulls: seed.settings.nulls(&column.name, seed.inferred, kind),
             };

@@ -6,7 +6,8 @@ use mesh_sql::Dialect;
 use serde::{Deserialize, Serialize};
 
 use super::cells::Type;
-use super::text::{Lines, Pieces};
+use super::records::{Records, Syntax};
+use super::text::Pieces;
 use crate::{Error, Result, syntax, yaml};
 
 const SETTINGS: [&str; 11] = [
@@ -24,6 +25,8 @@ const SETTINGS: [&str; 11] = [
 ];
 /// How far below a title the header is looked for, to say how many lines to skip.
 const MAX_TITLE_ROWS: usize = 100;
+/// Those that a file under a title is checked for.
+const OTHER_DELIMITERS: [char; 2] = [';', '\t'];
 const NULL_WORDS: [&str; 2] = ["NULL", "null"];
 /// They mean "no value" only where they cannot be text.
 const MISSING_WORDS: [&str; 11] =
@@ -117,14 +120,13 @@ impl CsvSettings {
 }
 
 pub(crate) struct Table<'a> {
-    reader: csv::Reader<Lines<'a>>,
-    record: csv::StringRecord,
+    records: Records<'a>,
     /// Empty where a column has no name.
     header: Vec<String>,
     header_line: u32,
     has_read_a_row: bool,
-    quote: u8,
-    skip_initial_space: bool,
+    /// Set where the settings name no delimiter, and the header could be a title.
+    doubts_header: bool,
     keeps_empty_rows: bool,
 }
 
@@ -138,40 +140,38 @@ impl<'a> Table<'a> {
     }
 
     pub fn stream(text: Pieces<'a>, settings: &CsvSettings) -> Result<Table<'a>> {
-        let mut builder = csv::ReaderBuilder::new();
-        builder
-            .has_headers(false)
-            .flexible(true)
-            .delimiter(settings.delimiter.unwrap_or(b','))
-            .quote(settings.quote.unwrap_or(b'"'))
-            .escape(settings.escape)
-            .double_quote(!settings.no_double_quote)
-            .terminator(settings.terminator.map_or(csv::Terminator::CRLF, csv::Terminator::Any));
-        let reader = builder.from_reader(Lines::new(text, settings.terminator.unwrap_or(b'\n')));
-        let (record, skip_initial_space) = (csv::StringRecord::new(), settings.skip_initial_space);
+        let syntax = Syntax {
+            delimiter: settings.delimiter.unwrap_or(b','),
+            quote: settings.quote.unwrap_or(b'"'),
+            escape: settings.escape,
+            terminator: settings.terminator,
+            double_quote: !settings.no_double_quote,
+            // Names never start with a space, and their quotes may follow one.
+            skip_initial_space: settings.delimiter != Some(b' ') || settings.skip_initial_space,
+        };
         let mut table = Table {
-            reader,
-            record,
+            records: Records::new(text, syntax),
             header: Vec::new(),
             header_line: 1,
-            skip_initial_space,
             keeps_empty_rows: settings.keeps_empty_rows,
-            quote: settings.quote.unwrap_or(b'"'),
+            doubts_header: false,
             has_read_a_row: false,
         };
-        loop {
-            if !table.advance()? {
-                return Err(Error::new("the file is empty").hint("its first line must name the columns"));
-            }
-            if table.line() > settings.skipped_lines.unwrap_or(0) {
-                break;
-            }
+        table.records.skip_lines(settings.skipped_lines.unwrap_or(0))?;
+        if !table.advance()? {
+            return Err(match settings.skipped_lines {
+                Some(lines @ 1..) => Error::new(format!("`skiprows = {lines}` leaves nothing of the file"))
+                    .hint("it is the number of lines above the header"),
+                _ => Error::new("the file is empty").hint("its first line must name the columns"),
+            });
         }
-        table.header = table.record.iter().map(|name| name.trim().to_owned()).collect();
+        table.header = table.records.cells().map(|name| name.trim().to_owned()).collect();
         table.header_line = table.line();
+        table.doubts_header =
+            settings.delimiter.is_none() && matches!(&table.header[..], [only] if only.contains(' '));
         // A header with a space after every separator shows how the rows are written too.
-        table.skip_initial_space |=
-            table.record.len() > 1 && table.record.iter().skip(1).all(|name| name.starts_with(' '));
+        table.records.syntax.skip_initial_space =
+            settings.skip_initial_space || (table.header.len() > 1 && table.records.is_spaced);
         table.check_header(settings).map_err(|error| error.at_line(table.header_line))?;
         Ok(table)
     }
@@ -214,7 +214,9 @@ impl<'a> Table<'a> {
             .hint("the first line must name the columns")
             .suggest(name, names);
         for _ in 0..MAX_TITLE_ROWS {
-            if self.advance().unwrap_or(false) && self.record.iter().any(is_it) {
+            if self.advance().unwrap_or(false)
+                && self.records.cells().flat_map(|cell| cell.split(OTHER_DELIMITERS)).any(is_it)
+            {
                 return Err(error.hint(self.title_hint()));
             }
         }
@@ -224,19 +226,33 @@ impl<'a> Table<'a> {
     /// For when this record seems to be the real header.
     fn title_hint(&self) -> String {
         let line = self.line();
+        let delimiter = self
+            .other_delimiter()
+            .map(|other| format!("delimiter = '{}', ", other.escape_default()))
+            .unwrap_or_default();
         format!(
-            "if line {line} names the columns, delete the title above it, or add csv_settings (skiprows = {}) to the kind",
+            "if line {line} names the columns, delete the title above it, or add csv_settings ({delimiter}skiprows = {}) to the kind",
             line - 1
         )
+    }
+
+    /// What seems to separate the values of a record that has one cell.
+    fn other_delimiter(&self) -> Option<char> {
+        let only = self.records.cell(0).filter(|_| self.records.cell(1).is_none())?;
+        OTHER_DELIMITERS.into_iter().find(|other| only.contains(*other))
     }
 
     pub fn next_row(&mut self) -> Result<Option<Row<'_>>> {
         if !self.advance()? {
             return Ok(None);
         }
+        if std::mem::take(&mut self.doubts_header) && self.other_delimiter().is_some() {
+            let hint = format!("{}; if there is only one column, add (delimiter = ',')", self.title_hint());
+            return Err(Error::new("this line seems to be a title").at_line(self.header_line).hint(hint));
+        }
         let unnamed = |at: usize| self.header.get(at).is_none_or(String::is_empty);
         if let Some((at, _)) =
-            self.record.iter().enumerate().find(|(at, cell)| unnamed(*at) && !cell.trim().is_empty())
+            self.records.cells().enumerate().find(|(at, cell)| unnamed(*at) && !cell.trim().is_empty())
         {
             let quote = "name every column, and put quotes around a value that has the delimiter in it";
             let hint = match (self.names().count(), self.has_read_a_row) {
@@ -255,23 +271,11 @@ impl<'a> Table<'a> {
         Ok(Some(Row { table: self }))
     }
 
-    fn read_record(&mut self) -> Result<bool> {
-        let read = self.reader.read_record(&mut self.record);
-        let lines = self.reader.get_mut();
-        let found = read.map_err(|error| lines.failure.take().unwrap_or_else(|| Error::new(error)))?;
-        // The reader takes all that follows a quote that is never closed as one cell.
-        if found && lines.is_spent {
-            let hint = "a quote within a value is written twice, with quotes around the whole value";
-            return Err(Error::new("a quote is never closed").at_line(self.line()).hint(hint));
-        }
-        Ok(found)
-    }
-
     /// Moves to the next record that is not blank.
     fn advance(&mut self) -> Result<bool> {
-        while self.read_record()? {
-            if (self.keeps_empty_rows && self.record.len() > 1)
-                || self.record.iter().any(|cell| !cell.trim().is_empty())
+        while self.records.advance()? {
+            if (self.keeps_empty_rows && self.records.cell(1).is_some())
+                || self.records.cells().any(|cell| !cell.trim().is_empty())
             {
                 return Ok(true);
             }
@@ -279,22 +283,14 @@ impl<'a> Table<'a> {
         Ok(false)
     }
 
-    /// Where the record starts. The reader's own count is off after blank lines and with CRLF.
     fn line(&self) -> u32 {
-        let within = self.record.as_slice().matches('\n').count() as u32;
-        self.reader.get_ref().line.saturating_sub(within).max(1)
+        self.records.line
     }
 }
 
 impl Row<'_> {
     pub fn cell(&self, at: usize) -> &str {
-        let cell = self.table.record.get(at).unwrap_or_default();
-        if !(self.table.skip_initial_space && cell.starts_with(' ')) {
-            return cell;
-        }
-        // To the reader, a quote after a space is text.
-        let (cell, quote) = (cell.trim_start_matches(' '), char::from(self.table.quote));
-        cell.strip_prefix(quote).and_then(|rest| rest.strip_suffix(quote)).unwrap_or(cell)
+        self.table.records.cell(at).unwrap_or_default()
     }
 
     pub fn line(&self) -> u32 {

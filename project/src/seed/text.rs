@@ -1,7 +1,7 @@
 //! A seed's text as a stream, so that memory does not grow with the file.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::Read;
 use std::path::Path;
 
 use sha2::{Digest, Sha256};
@@ -52,63 +52,4 @@ pub(super) fn checked<'a>(mut pieces: Pieces<'a>, hash: String, error: Error) ->
         }
         None => (fingerprint::finish(hasher.take()?) != hash).then(|| Err(error.clone())),
     }))
-}
-
-/// Gives the CSV reader one line at a time, so that it is known which line a record ends on.
-pub(super) struct Lines<'a> {
-    pieces: Pieces<'a>,
-    piece: Vec<u8>,
-    at: usize,
-    /// Follows the text. It ends the last record, unless a quote is open.
-    terminator: Option<u8>,
-    next_line: u32,
-    /// The line that was given last.
-    pub line: u32,
-    /// More was asked for after the terminator.
-    pub is_spent: bool,
-    pub failure: Option<Error>,
-}
-
-impl<'a> Lines<'a> {
-    pub fn new(pieces: Pieces<'a>, terminator: u8) -> Self {
-        let terminator = Some(terminator);
-        Lines {
-            pieces,
-            piece: Vec::new(),
-            at: 0,
-            terminator,
-            next_line: 1,
-            line: 1,
-            is_spent: false,
-            failure: None,
-        }
-    }
-}
-
-impl Read for Lines<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        while self.at == self.piece.len() {
-            let piece = match self.pieces.next() {
-                Some(Ok(piece)) => piece.into_bytes(),
-                Some(Err(error)) => {
-                    self.failure = Some(error);
-                    return Err(io::ErrorKind::Other.into());
-                }
-                None if let Some(terminator) = self.terminator.take() => vec![terminator],
-                None => {
-                    (self.is_spent, self.line) = (true, self.next_line);
-                    return Ok(0);
-                }
-            };
-            (self.piece, self.at) = (piece, 0);
-        }
-        let rest = &self.piece[self.at..self.piece.len().min(self.at + buffer.len())];
-        let end = rest.iter().position(|byte| *byte == b'\n');
-        let length = end.map_or(rest.len(), |end| end + 1);
-        buffer[..length].copy_from_slice(&rest[..length]);
-        self.at += length;
-        self.line = self.next_line;
-        self.next_line += u32::from(end.is_some());
-        Ok(length)
-    }
 }

@@ -93,6 +93,19 @@ fn a_title_and_the_order_of_dates_can_be_stated() {
 }
 
 #[test]
+fn quotes_escapes_and_titles_never_move_a_value_to_another_cell() {
+    let rows = |settings: &str, csv| read(&format!("csv_settings ({settings})"), "", csv).join("/");
+    let spaced = "n, \"a b\", c\n1, \"x, \"\"y\"\"\", z\n";
+    assert_eq!(read("", "", spaced), ["n BIGINT|a b TEXT|c TEXT", "1|x, \"y\"|z"]);
+    assert_eq!(rows("skipinitialspace = true", "a,b\n1, \"x, y\"\n"), "a BIGINT|b TEXT/1|x, y");
+    assert_eq!(rows(r"escapechar = '\'", "a,b\nx\\,y\n\"\\\"\",z"), "a TEXT|b TEXT/x,y|~/\"|z");
+    assert_eq!(rows("skiprows = 1", "\"Sales\na\n\"x\"\ny\n"), "a TEXT/x/y");
+    assert_eq!(rows("skiprows = 2", "Sales\r\ra\rx\r"), "a TEXT/x");
+    assert_eq!(rows("delimiter = ','", "a b\nx;y\n"), "a b TEXT/x;y");
+    assert_eq!(rows("lineterminator = '~'", "a~x\ny~z"), "a TEXT/x\ny/z");
+}
+
+#[test]
 fn a_large_seed_is_read_in_pieces_that_are_all_checked() {
     let cell = format!("{}\n.", "€".repeat(999));
     let csv = format!("text\n{}", format!("\"{cell}\"\n").repeat(800));
@@ -144,6 +157,22 @@ fn what_cannot_be_read_right_is_refused_with_its_cause() {
         ("", "a,b\n1,\"x\n2,\"\"\n", "2: a quote is never closed"),
         ("", "a,b\r\n1,x\r\n2,\"y\r\n", "3: a quote is never closed"),
         ("", "a,\"b\n1,2\n", "1: a quote is never closed"),
+        ("", "a,b\n1,\"x\n2,y\n3,\"z\"\n", "2: a quote is never closed"),
+        (
+            "",
+            "Sales in March\na;b\n1;2\n",
+            "1: this line seems to be a title\n  hint: if line 2 names the columns, delete the title above it, or add csv_settings (delimiter = ';', skiprows = 1)",
+        ),
+        (
+            "a INT",
+            "Sales\na;b\n1;2\n",
+            "1: the header has no column `a`, only: Sales\n  hint: if line 2 names the columns",
+        ),
+        ("n INT", "n\r2147483647\r2147483648\r", "3: the column `n` cannot hold `2147483648`"),
+        ("n TINYINT", "n\n-128\n128\n", "3: the column `n` cannot hold `128`"),
+        ("n DECIMAL(4, 2)", "n\n99.994\n99.995\n", "3: the column `n` cannot hold `99.995`"),
+        ("d TIMESTAMP", "d\n20251101 10:00\n2025111 10:00\n", "3: the column `d` cannot hold"),
+        ("d TIMESTAMP", "d\n2025-01-01 13:00 AM\n", "2: the column `d` cannot hold"),
         ("", "a,A\n1,2\n", "1: two columns are named `A`"),
         ("", "", "1: the file is empty"),
     ] {
