@@ -162,6 +162,15 @@ pub(super) fn data_type(nodes: Nodes, dialect: Dialect, edits: &mut Edits) {
 
 /// `nodes` follow the word INTERVAL.
 fn interval(nodes: Nodes, dialect: Dialect, edits: &mut Edits) {
+    // As a negative variable gives it. Of the engines, only Spark takes that without quotes.
+    if let [minus, count, unit, ..] = nodes
+        && dialect != Dialect::Spark
+        && minus.is("-")
+        && count.kind == TokenKind::Number
+        && TimePart::parse(unit.text).is_some()
+    {
+        return edits.replace(minus.start..count.end(), format!("'-{}'", count.text));
+    }
     if !matches!(dialect, Dialect::Postgres | Dialect::Trino) || is_at(nodes, 2, &["to"]) {
         return;
     }

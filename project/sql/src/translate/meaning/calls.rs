@@ -39,7 +39,7 @@ pub(super) fn in_place(forms: &mut Forms, level: Nodes) -> Refused {
                 }
                 forms.wrap(tree::span(value), &typed::summand(is_difference));
             }
-            (Spark, "collect_set" | "collect_list") => {
+            (Spark, "collect_set" | "collect_list" | "array_agg") => {
                 forms.wrap(whole, "coalesce(list_filter({0}, lambda _x: _x IS NOT NULL), [])")
             }
             (
@@ -139,6 +139,16 @@ fn template(forms: &mut Forms, call: Nodes) -> Refused<Option<String>> {
                 (1..count).map(|at| format!(", coalesce(CAST({{{at}}} AS TEXT), '')")).collect();
             format!("printf({{0}}{values})")
         }
+        (Trino, "format", [pattern, ..]) | (Spark, "format_string" | "printf", [pattern, ..]) => {
+            let java = string(pattern, from).ok_or(format!("the pattern of {name} must be a literal"))?;
+            let (own, values) = patterns::java_format(&java)?;
+            forms.edits.replace(tree::span(pattern), from.string(&own));
+            format!("printf({{0}}{values})")
+        }
+        (Trino, "date", [_]) => {
+            let refused = "error('Cannot cast ''' || _a || ''' to a date')";
+            format!("CAST({} AS DATE)", casts::only_text_like(casts::TRINO_DATE, refused))
+        }
         (Spark, "date_trunc", [unit, _]) => {
             let short = [("mm", "month"), ("dd", "day"), ("yy", "year"), ("yyyy", "year")];
             let written = string(unit, from).unwrap_or_default().to_lowercase();
@@ -188,8 +198,8 @@ fn template(forms: &mut Forms, call: Nodes) -> Refused<Option<String>> {
             "date_sub({0}, CAST({1} AS TIMESTAMP), CAST({2} AS TIMESTAMP))".into()
         }
         (Spark, "concat_ws", [_, _, ..]) => {
-            let list =
-                "CASE WHEN typeof(_x) LIKE '%]' THEN TRY_CAST(_x AS TEXT[]) ELSE [CAST(_x AS TEXT)] END";
+            let list = "CASE WHEN typeof(_x) LIKE '%]' THEN TRY_CAST(_x AS TEXT[]) \
+                WHEN typeof(_x) LIKE 'TIMESTAMP%ZONE' THEN [replace(CAST(_x AS TEXT), '+00', '')] ELSE [CAST(_x AS TEXT)] END";
             let lists: Vec<_> = (1..count).map(|at| format!("invoke(lambda _x: {list}, {{{at}}})")).collect();
             format!("coalesce(array_to_string(flatten([{}]), {{0}}), left({{0}}, 0))", lists.join(", "))
         }

@@ -40,6 +40,8 @@ const FUNCTIONS: &[Function] = &[
     (&[Spark], "right", 2, "right(_a, greatest(_b, _b * 0))"),
     (&[Postgres], "btrim", 2, "trim({0}, {1})"),
     (&[Trino], "replace", 3, "CASE WHEN _b = '' THEN _c || regexp_replace(_a, '(?s).', '\\0' || _c, 'g') ELSE replace(_a, _b, _c) END"),
+    (&[Trino], "lpad", 3, "CASE WHEN _b < 0 THEN error('No text has the length ' || _b) ELSE lpad(_a, CAST(_b AS INT), _c) END"),
+    (&[Trino], "rpad", 3, "CASE WHEN _b < 0 THEN error('No text has the length ' || _b) ELSE rpad(_a, CAST(_b AS INT), _c) END"),
     (&[Spark], "lpad", 2, "lpad({0}, {1}, ' ')"),
     (&[Spark], "rpad", 2, "rpad({0}, {1}, ' ')"),
     (&[Spark], "regexp_extract_all", 2, "regexp_extract_all({0}, {1}, 1)"),
@@ -54,6 +56,7 @@ const FUNCTIONS: &[Function] = &[
     (&[Spark], "substring_index", 3, "array_to_string(CASE WHEN _c < 0 THEN string_split(_a, _b)[_c:] ELSE string_split(_a, _b)[:_c] END, {1})"),
     (&[Spark], "get_json_object", 2, "CASE WHEN json_valid(_a) THEN _a ->> _b END"),
     (&[Trino], "json_extract_scalar", 2, "CASE WHEN json_valid(_a) THEN CASE WHEN json_type(_a, _b) NOT IN ('ARRAY', 'OBJECT') THEN _a ->> _b END END"),
+    (&[Trino], "json_parse", 1, "CAST({0} AS JSON)"),
     (&[Trino], "to_hex", 1, "hex({0})"),
     (&[Trino], "md5", 1, "unhex(md5({0}))"),
     (&[Trino], "sha1", 1, "unhex(sha1({0}))"),
@@ -75,6 +78,8 @@ const FUNCTIONS: &[Function] = &[
     (&[Trino], "millisecond", 1, "millisecond({0}) % 1000"),
     (&[Trino], "year_of_week yow", 1, "isoyear({0})"),
     (&[Trino], "dow", 1, "isodow({0})"),
+    (&[Trino], "date_add", 3, "cast_to_type(_c + CAST('1 ' || _a AS INTERVAL) * _b, _c)"),
+    (&[Trino], "date_trunc", 2, "cast_to_type(date_trunc({0}, {1}), {1})"),
     (&[Trino], "date_diff", 3, "date_sub({0}, {1}, {2})"),
     // Arrays and maps
     (&[Postgres], "array_length", 2, "nullif(array_length({0}, {1}), 0)"),
@@ -91,7 +96,10 @@ const FUNCTIONS: &[Function] = &[
     (&[Spark, Trino], "array_distinct", 1, "list_filter(_a, lambda _x, _i: list_position(_a, _x) = _i)"),
     (&[Spark, Trino], "array_contains contains", 2, "CASE WHEN contains(_a, _b) THEN TRUE \
         WHEN typeof(_a) NOT LIKE '%]' OR list_count(TRY_CAST(_a AS TEXT[])) = len(_a) THEN contains(_a, _b) END"),
+    (&[Spark, Trino], "array_remove", 2, "CASE WHEN _b IS NOT NULL THEN list_filter(_a, lambda _x: _x IS DISTINCT FROM _b) END"),
+    (&[Spark, Trino], "array_intersect", 2, "CASE WHEN _b IS NOT NULL THEN list_filter(_a, lambda _x, _i: list_position(_a, _x) = _i AND list_position(_b, _x) IS NOT NULL) END"),
     (&[Spark, Trino], "slice", 3, "_a[_b:][:_c]"),
     (&[Spark, Trino], "sequence", 2, "generate_series(_a, _b, CASE WHEN _a > _b THEN -1 ELSE 1 END)"),
-    (&[Spark, Trino], "sequence", 3, "cast_to_type(generate_series(_a, _b, _c), [_a])"),
+    (&[Spark, Trino], "sequence", 3, "list_filter(list_transform(generate_series(_a, _b, _c), lambda _x, _i: cast_to_type(_a + _c * (_i - 1), _a)), \
+        lambda _x: _x BETWEEN least(_a, _b) AND greatest(_a, _b))"),
 ];

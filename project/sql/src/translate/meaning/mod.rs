@@ -12,8 +12,10 @@ mod casts;
 mod functions;
 mod operators;
 mod patterns;
+mod times;
 mod typed;
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::transpile::refusal;
@@ -41,11 +43,13 @@ pub(super) struct Forms {
     /// DuckDB's SQL for each made-up function.
     templates: Vec<String>,
     edits: Edits,
+    /// By where a timestamp starts: where it ends, and what the call around it reads.
+    readings: BTreeMap<usize, (usize, times::Reading)>,
 }
 
 /// `sql` for the transpiler, and what [`Forms::spell_out`] needs to finish its output.
 pub(super) fn hide(sql: &str, from: Dialect) -> Result<(String, Forms)> {
-    let mut forms = Forms { from, templates: Vec::new(), edits: Edits::default() };
+    let mut forms = Forms { from, templates: Vec::new(), edits: Edits::default(), readings: BTreeMap::new() };
     let mut sql = sql.to_owned();
     // One after another, since forms of two kinds may start at the same place.
     for pass in [
@@ -53,7 +57,8 @@ pub(super) fn hide(sql: &str, from: Dialect) -> Result<(String, Forms)> {
         operators::divisions,
         operators::matches,
         operators::json_paths,
-        operators::zones,
+        times::zones,
+        times::date_sums,
         operators::subscripts,
         calls::in_place,
         calls::calls,
@@ -176,5 +181,8 @@ fn fill(template: &str, arguments: &[String]) -> String {
         return body;
     }
     let count = arguments.len().min(PARAMETERS.len());
-    format!("invoke(lambda {}: {body}, {})", PARAMETERS[..count].join(", "), arguments[..count].join(", "))
+    // As an argument of `invoke`, JSON's `->` would be taken for a lambda.
+    let value = |text: &String| if text.contains("->") { format!("coalesce{text}") } else { text.clone() };
+    let values: Vec<_> = arguments[..count].iter().map(value).collect();
+    format!("invoke(lambda {}: {body}, {})", PARAMETERS[..count].join(", "), values.join(", "))
 }

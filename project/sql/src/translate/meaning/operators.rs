@@ -1,4 +1,4 @@
-//! Division, pattern matching, JSON paths, time zones and subscripts.
+//! Division, pattern matching, JSON paths and subscripts.
 
 use super::typed::{self, Literal};
 use super::{Forms, Refused};
@@ -105,24 +105,6 @@ pub(super) fn json_paths(forms: &mut Forms, level: Nodes) -> Refused {
         };
         let steps: String = keys.iter().enumerate().map(step).collect();
         forms.edits.replace(tree::span(&level[at..=end]), steps);
-    }
-    Ok(())
-}
-
-/// Trino's AT TIME ZONE converts a timestamp with no zone too, where DuckDB's would give it one.
-pub(super) fn zones(forms: &mut Forms, level: Nodes) -> Refused {
-    let (mut start, mut end) = (0, 0);
-    for at in 1..level.len() {
-        if forms.from == Dialect::Trino
-            && level[at].is("at")
-            && is_at(level, at + 1, &["time"])
-            && is_at(level, at + 2, &["zone"])
-        {
-            // One that follows another takes all of it.
-            start = if at == end { start } else { operand_start(level, at) };
-            end = operand_end(level, at + 3, forms.from);
-            forms.wrap(tree::span(&level[start..at]), "CAST({0} AS TIMESTAMPTZ)");
-        }
     }
     Ok(())
 }

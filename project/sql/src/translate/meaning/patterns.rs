@@ -52,6 +52,37 @@ pub(super) fn date(written: &str, fields: Fields) -> Refused<String> {
     Ok(pattern)
 }
 
+/// A pattern of Java's `format` as one that has only `%s`, and the text of each value after a comma.
+pub(super) fn java_format(java: &str) -> Refused<(String, String)> {
+    let (mut pattern, mut values, mut rest, mut count) = (String::new(), String::new(), java, 0);
+    while let Some((before, after)) = rest.split_once('%') {
+        let flags = &after[..after.find(|c: char| !c.is_ascii_digit() && !",.".contains(c)).unwrap_or(0)];
+        let letter = after[flags.len()..].chars().next().unwrap_or('?');
+        count += usize::from(letter != '%');
+        let places = flags.strip_prefix('.').and_then(|places| places.parse::<u8>().ok());
+        let value = match (letter, places) {
+            ('%' | 's', _) if flags.is_empty() => format!("CAST({{{count}}} AS TEXT)"),
+            ('d', _) if !flags.contains('.') => format!("printf('%{flags}d', {{{count}}})"),
+            // Java rounds the digits that a double prints as.
+            ('f', Some(places)) => {
+                format!("CAST(CAST(CAST({{{count}}} AS TEXT) AS DECIMAL(38, {places})) AS TEXT)")
+            }
+            _ => {
+                return Err(format!("only forms like %s, %05d and %.2f carry over, in the pattern `{java}`"));
+            }
+        };
+        pattern += before;
+        if letter == '%' {
+            pattern += "%%";
+        } else {
+            pattern += "%s";
+            values += &format!(", coalesce({value}, 'null')");
+        }
+        rest = &after[flags.len() + 1..];
+    }
+    Ok((pattern + rest, values))
+}
+
 pub(super) fn refuse_lookaround(pattern: &str) -> Refused {
     match ["(?=", "(?!", "(?<=", "(?<!"].iter().find(|form| pattern.contains(**form)) {
         Some(form) => Err(format!("its regular expressions have no lookaround, such as `{form}`")),
