@@ -282,7 +282,10 @@ impl<'a> Printer<'a> {
     fn token(&mut self, node: &Node<'a>, next: Option<&Node>, indent: usize) {
         let token = node.token;
         let trails = node.is_comment() && !node.on_new_line && !self.in_line_comment;
-        let forced = self.in_line_comment || (node.is_comment() && node.on_new_line);
+        // DuckDB and Postgres join two strings only if a line break parts them.
+        let continues = token.kind == TokenKind::String
+            && self.previous.is_some_and(|previous| previous.kind == TokenKind::String);
+        let forced = self.in_line_comment || ((node.is_comment() || continues) && node.on_new_line);
         let beside_symbol = |other: Option<&Token>| {
             other.is_some_and(|other| {
                 other.kind == TokenKind::Symbol && syntax::nesting(other) == 0 && !other.is(",")

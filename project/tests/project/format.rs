@@ -129,6 +129,12 @@ const FRAGMENTS: [&str; 44] = [
     "MODEL (",
 ];
 
+#[test]
+fn a_string_that_continues_on_the_next_line_stays_there() {
+    let formatted = format("MODEL (name a.m);\nselect 'x'\n'y' as s", Dialect::Postgres).unwrap();
+    assert!(formatted.ends_with("SELECT\n  'x'\n  'y' AS s\n"), "{formatted}");
+}
+
 fn comments(text: &str) -> Vec<&str> {
     let tokens = tokenize(text, Dialect::DuckDb).unwrap();
     tokens
