@@ -219,6 +219,14 @@ fn a_macro_that_builds_a_broken_expression_gets_a_short_error() {
 }
 
 #[test]
+fn a_seed_cell_that_only_the_engine_can_judge_is_reported_with_its_column() {
+    let project = Project::new(Engine::DuckDb);
+    project.write("seeds/s.csv", "n,token\n1,none of it\n");
+    project.model("s", "kind SEED (path '../seeds/s.csv'), columns (n INT, token UUID)", "");
+    project.try_mesh("plan --auto-apply").exited(1).says("the column `token` has a value that is no UUID");
+}
+
+#[test]
 fn unit_tests_compare_decimals_exactly() {
     let project = Project::new(Engine::DuckDb);
     project.model("m", "kind FULL", "SELECT 123457.78::DECIMAL(12, 3) AS v");

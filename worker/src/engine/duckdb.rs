@@ -231,6 +231,7 @@ impl Session for Transaction {
         let batch = from_text(&names, &rows)?;
         let catalog = table.catalog.clone().unwrap_or_else(|| self.engine.0.catalog.clone());
         let TableName { schema, name, .. } = table.clone();
+        let columns = columns.to_vec();
         self.then(move |connection| {
             let names: Vec<&str> = names.iter().map(String::as_str).collect();
             // The appender casts text to each column's type.
@@ -240,6 +241,7 @@ impl Session for Transaction {
             appender.flush()
         })
         .await
+        .map_err(|failure| name_uncastable(failure, &columns))
     }
 
     async fn commit(&mut self) -> Result<()> {
@@ -267,6 +269,15 @@ impl Session for Transaction {
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> duckdb::Result<T> + Send + 'static) -> Result<T> {
     let result = tokio::task::spawn_blocking(work).await;
     result.map_err(|error| Failure::permanent(format!("DuckDB: {error}")))?.map_err(failure)
+}
+
+/// The appender reports a value that it cannot cast as a mismatch of types, by the column's number.
+fn name_uncastable(mut failure: Failure, columns: &[Column]) -> Failure {
+    let number = failure.message.rsplit_once("got VARCHAR for column ").map(|(_, number)| number);
+    if let Some(column) = number.and_then(|number| columns.get(number.parse::<usize>().ok()?)) {
+        failure.message = format!("the column `{}` has a value that is no {}", column.name, column.data_type);
+    }
+    failure
 }
 
 fn failure(error: duckdb::Error) -> Failure {
