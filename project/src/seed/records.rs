@@ -16,6 +16,7 @@ pub(super) struct Syntax {
 
 pub(super) struct Records<'a> {
     pub syntax: Syntax,
+    is_special: [bool; 256],
     pieces: Pieces<'a>,
     piece: Vec<u8>,
     at: usize,
@@ -31,8 +32,27 @@ pub(super) struct Records<'a> {
 
 impl<'a> Records<'a> {
     pub fn new(pieces: Pieces<'a>, syntax: Syntax) -> Self {
+        let mut is_special = [false; 256];
+        for byte in [syntax.delimiter, syntax.quote, b'\n', b'\r']
+            .into_iter()
+            .chain(syntax.escape)
+            .chain(syntax.terminator)
+        {
+            is_special[usize::from(byte)] = true;
+        }
         let (piece, text, ends) = Default::default();
-        Records { syntax, pieces, piece, at: 0, next_line: 1, line: 1, text, ends, is_spaced: false }
+        Records {
+            syntax,
+            is_special,
+            pieces,
+            piece,
+            at: 0,
+            next_line: 1,
+            line: 1,
+            text,
+            ends,
+            is_spaced: false,
+        }
     }
 
     pub fn cell(&self, at: usize) -> Option<&str> {
@@ -61,6 +81,15 @@ impl<'a> Records<'a> {
             self.next_line += 1;
         }
         Ok(byte)
+    }
+
+    /// Copies up to the next byte that may mean something, and takes that one.
+    fn take_after_plain(&mut self, text: &mut Vec<u8>) -> Result<Option<u8>> {
+        let rest = &self.piece[self.at..];
+        let plain = rest.iter().position(|byte| self.is_special[usize::from(*byte)]).unwrap_or(rest.len());
+        text.extend_from_slice(&rest[..plain]);
+        self.at += plain;
+        self.take()
     }
 
     /// Whatever they hold, quotes included.
@@ -98,7 +127,7 @@ impl<'a> Records<'a> {
             self.read_quoted(text)?;
         }
         loop {
-            match self.take()? {
+            match self.take_after_plain(text)? {
                 Some(byte) if byte == delimiter => return Ok(true),
                 Some(byte) if Some(byte) == escape && byte != quote => text.extend(self.take()?),
                 Some(byte) if !self.ends_record(byte) => text.push(byte),
@@ -115,7 +144,7 @@ impl<'a> Records<'a> {
         let Syntax { delimiter, quote, escape, double_quote, .. } = self.syntax;
         let line = self.next_line;
         self.take()?;
-        while let Some(byte) = self.take()? {
+        while let Some(byte) = self.take_after_plain(text)? {
             if byte != quote {
                 text.extend(if Some(byte) == escape { self.take()? } else { Some(byte) });
                 continue;
