@@ -7,8 +7,8 @@ CREATE TABLE mesh.head (
 );
 INSERT INTO mesh.head VALUES (0, 0, 0);
 
--- The ledger, as JSON: tables, shapes, versions, progress (intervals and leases), environments,
--- jobs, coordinators and settings.
+-- The ledger, as JSON: tables, shapes, versions, progress and shelves (intervals and leases),
+-- environments, jobs, coordinators and settings.
 CREATE TABLE mesh.records (
     kind TEXT NOT NULL,
     name TEXT NOT NULL,

@@ -24,6 +24,7 @@ pub struct Ledger {
     pub jobs: Records<JobId, Job>,
     pub coordinators: Records<CoordinatorId, Coordinator>,
     pub(crate) progress: Records<TableId, Progress>,
+    pub(crate) shelves: Records<u64, Vec<Batch>>,
     pub(crate) settings: Records<u8, Settings>,
     /// History and documents that this transaction adds.
     pub(crate) changes: Changes,
@@ -212,9 +213,10 @@ impl Ledger {
         })
     }
 
-    fn kinds(&mut self) -> [(&'static str, &mut dyn Stored); 8] {
+    fn kinds(&mut self) -> [(&'static str, &mut dyn Stored); 9] {
         [
             ("progress", &mut self.progress),
+            ("shelf", &mut self.shelves),
             ("settings", &mut self.settings),
             ("table", &mut self.tables),
             ("shape", &mut self.shapes),
@@ -236,6 +238,7 @@ impl Ledger {
                 self.relink();
             }
         }
+        tables_in(records).for_each(|table| self.unshelve(table));
         self.reindex(records);
         Ok(())
     }
@@ -252,18 +255,18 @@ impl Ledger {
     /// Everything that the transaction changed.
     pub(crate) fn take_changes(&mut self) -> Changes {
         let mut changes = std::mem::take(&mut self.changes);
-        for (kind, stored) in self.kinds() {
-            stored.take_changes(kind, &mut changes.records);
-        }
+        self.with_shelved(|ledger| {
+            for (kind, stored) in ledger.kinds() {
+                stored.take_changes(kind, &mut changes.records);
+            }
+        });
         self.reindex(&changes.records);
         changes
     }
 
     fn reindex(&mut self, records: &[Record]) {
         self.agenda.notice(records);
-        for table in
-            records.iter().filter(|r| r.kind == "progress").filter_map(|r| r.key.parse::<TableId>().ok())
-        {
+        for table in tables_in(records) {
             let (busy, leased) = (self.progress(table).is_busy(), !self.progress(table).batches.is_empty());
             for (set, member) in [(&mut self.busy, busy), (&mut self.leased, leased)] {
                 if member {
@@ -274,4 +277,9 @@ impl Ledger {
             }
         }
     }
+}
+
+/// The tables whose progress is among these records.
+fn tables_in(records: &[Record]) -> impl Iterator<Item = TableId> {
+    records.iter().filter(|record| record.kind == "progress").filter_map(|record| record.key.parse().ok())
 }

@@ -13,6 +13,7 @@ mod job;
 mod ledger;
 mod progress;
 mod records;
+mod shelves;
 mod state;
 pub mod store;
 mod table;

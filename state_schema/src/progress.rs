@@ -23,6 +23,7 @@ pub struct Progress {
     pub read_from: Vec<TableId>,
     #[serde(skip_serializing_if = "is_default")]
     pub debts: Vec<Debt>,
+    /// In the order of their ids.
     #[serde(skip_serializing_if = "is_default")]
     pub batches: Vec<Batch>,
     /// The next batch replaces all rows, as this job asked.
@@ -285,7 +286,7 @@ impl Progress {
     }
 
     pub fn batch(&self, id: BatchId) -> Option<&Batch> {
-        self.batches.iter().find(|batch| batch.id == id)
+        self.position(id).map(|at| &self.batches[at])
     }
 
     /// The batches that are written in the transaction of `leader`, in their order.
@@ -326,7 +327,11 @@ impl Progress {
     }
 
     pub(crate) fn batch_mut(&mut self, id: BatchId) -> Option<&mut Batch> {
-        self.batches.iter_mut().find(|batch| batch.id == id)
+        self.position(id).map(|at| &mut self.batches[at])
+    }
+
+    pub(crate) fn position(&self, id: BatchId) -> Option<usize> {
+        self.batches.binary_search_by_key(&id, |batch| batch.id).ok()
     }
 
     pub(crate) fn debt_mut(&mut self, job: JobId) -> &mut Debt {

@@ -45,6 +45,15 @@ impl<K: Ord + Clone, V: Clone> Records<K, V> {
         self.changed.iter()
     }
 
+    pub(crate) fn range(&self, keys: std::ops::Range<K>) -> impl Iterator<Item = (&K, &Arc<V>)> {
+        self.values.range(keys)
+    }
+
+    /// For a change that is not to be stored.
+    pub(crate) fn get_quietly(&mut self, key: &K) -> Option<&mut V> {
+        self.values.get_mut(key).map(Arc::make_mut)
+    }
+
     pub(crate) fn get_mut(&mut self, key: &K) -> Option<&mut V> {
         let value = self.values.get_mut(key)?;
         self.changed.insert(key.clone());

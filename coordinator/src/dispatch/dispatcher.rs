@@ -57,6 +57,7 @@ pub struct Summary {
 
 struct Running {
     table: TableId,
+    owner: CoordinatorId,
     token: String,
     stop: CancellationToken,
     task: AbortHandle,
@@ -230,7 +231,9 @@ impl Shift {
         self.running.retain(|id, running| {
             let batch = ledger.progress(running.table).batch(*id);
             let owned = batch.filter(|batch| {
-                batch.running().is_some_and(|a| a.owner == me && running.token == format!("{me}/{}", a.token))
+                batch
+                    .running()
+                    .is_some_and(|a| a.owner == me && (running.owner, &running.token) == (me, &a.token))
             });
             match owned {
                 None => running.task.abort(),
@@ -263,7 +266,7 @@ impl Shift {
             };
             let task = self.tasks.spawn(driver.drive());
             self.running
-                .insert(batch.id, Running { table, token: format!("{me}/{}", attempt.token), stop, task });
+                .insert(batch.id, Running { table, owner: me, token: attempt.token.clone(), stop, task });
         }
     }
 

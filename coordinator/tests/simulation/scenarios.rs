@@ -246,6 +246,42 @@ fn a_kept_child_gets_the_late_rows_that_its_parent_found_in_dev() {
     });
 }
 
+#[test]
+fn coordinators_that_die_share_a_table_with_hundreds_of_leases() {
+    on_paused_clock(async {
+        let project = Project(vec![Model::daily(FIRST_DAY, 1, &[]), Model::daily(FIRST_DAY, 1, &[0])]);
+        let cluster = deployed(project.0.clone(), 1).await;
+        {
+            let world = &mut *cluster.world();
+            (world.slots, world.hazard, world.convoy_time) = (24, 0.01, Duration::from_secs(60));
+        }
+        let shelves = async || {
+            cluster
+                .state()
+                .export()
+                .await
+                .unwrap()
+                .records
+                .iter()
+                .filter(|record| record.kind == "shelf")
+                .count()
+        };
+        let run = || cluster.run(PROD, day(900));
+        let midway = async {
+            sleep(Duration::from_secs(4)).await;
+            assert!(shelves().await > 4);
+        };
+        tokio::join!(run(), run(), run(), midway);
+        assert!(cluster.world().faults > 0);
+        cluster.world().hazard = 0.0;
+        sleep(4 * crate::cluster::TTL).await;
+        run().await.unwrap();
+        assert_child_is_current(&cluster, &project, PROD, day(900));
+        assert_eq!(cluster.world().warehouse.violations, [""; 0]);
+        assert_eq!(shelves().await, 0);
+    });
+}
+
 #[track_caller]
 fn assert_child_is_current(cluster: &Cluster, project: &Project, environment: &str, time: i64) {
     let warehouse = &cluster.world().warehouse;

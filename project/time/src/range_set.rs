@@ -35,6 +35,11 @@ impl RangeSet {
         if range.is_empty() {
             return;
         }
+        // Ranges mostly come in order.
+        if let Some(last) = self.0.last_mut().filter(|last| (last.start..=last.end).contains(&range.start)) {
+            last.end = last.end.max(range.end);
+            return;
+        }
         let from = self.0.partition_point(|r| r.end < range.start);
         let to = self.0.partition_point(|r| r.start <= range.end);
         let merged = self.0[from..to].iter().fold(range, |hull, r| hull.hull(*r));

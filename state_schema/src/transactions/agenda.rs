@@ -21,7 +21,7 @@ impl Agenda {
             match (record.kind.as_str(), record.key.parse()) {
                 _ if self.awake.is_empty() => return,
                 ("progress" | "shape", Ok(table)) => _ = self.stirred.insert(table),
-                ("settings" | "coordinator", _) => {}
+                ("settings" | "coordinator" | "shelf", _) => {}
                 _ => *self = Self::default(),
             }
         }

@@ -77,7 +77,7 @@ impl Ledger {
         let times: BTreeMap<JobId, Millis> =
             self.jobs.iter().map(|(id, job)| (*id, job.options.execution_time)).collect();
         let progress = self.progress_mut(table);
-        let Some(at) = progress.batches.iter().position(|batch| batch.id == id) else { return };
+        let Some(at) = progress.position(id) else { return };
         let batch = &mut progress.batches[at];
         for debt in &mut progress.debts {
             let pays = if batch.work == Work::Load {
