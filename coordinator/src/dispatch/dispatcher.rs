@@ -133,7 +133,7 @@ impl Dispatcher {
         shift: &mut Shift,
         inbox: &mut mpsc::UnboundedReceiver<Message>,
     ) -> Result<Outlook> {
-        let (mut messages, mut outage, mut started) = (Vec::new(), None, false);
+        let (mut messages, mut waiting, mut outage, mut started) = (Vec::new(), Vec::new(), None, false);
         loop {
             if self.stop.hand_over.is_cancelled() {
                 shift.tasks.shutdown().await;
@@ -182,7 +182,11 @@ impl Dispatcher {
                 }
             } else {
                 _ = self.workers.check();
-                _ = tokio::time::timeout(POLL, inbox.recv_many(&mut messages, 1_024)).await;
+                if waiting.is_empty() {
+                    _ = tokio::time::timeout(POLL, inbox.recv_many(&mut waiting, 1)).await;
+                }
+                waiting.extend(std::iter::from_fn(|| inbox.try_recv().ok()));
+                messages = next_turn(&mut waiting);
             }
         }
     }
@@ -296,6 +300,18 @@ impl Shift {
                 .send(Message::Swept { table: if result.is_ok() { table } else { 0 }, dropped: names });
         });
     }
+}
+
+/// Takes all registrations, and only some of many completions. Batches that end together would else
+/// each wait for all the others, and then end together again.
+fn next_turn(waiting: &mut Vec<Message>) -> Vec<Message> {
+    let (most, mut ends) = ((waiting.len() / 4).max(32), 0);
+    let fits = |message: &mut Message| {
+        let is_end = matches!(message, Message::End { .. });
+        ends += usize::from(is_end);
+        !is_end || ends <= most
+    };
+    waiting.extract_if(.., fits).collect()
 }
 
 /// Its jobs have ended, and it has not gone so far that it must be seen through.
