@@ -46,6 +46,9 @@ pub(crate) struct Settings {
     pub janitor_at: Millis,
     pub paused_models: BTreeSet<String>,
     pub totals: Totals,
+    /// A large seed is stored before its plan begins, which may never happen. The janitor looks here.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub seeds_stored: BTreeMap<String, Millis>,
 }
 
 /// Counters over all coordinators, which are too short-lived to be scraped themselves.
@@ -154,8 +157,12 @@ impl Ledger {
         self.settings().janitor_at
     }
 
-    /// Stores a definition or a seed, under a key that its content determines.
+    /// Stores a definition under a key that its content determines, or its seed's Nth piece under `KEY/N`.
     pub fn put_document(&mut self, key: String, body: Arc<str>) {
+        if let Some(owner) = key.strip_suffix("/0") {
+            let now = self.now;
+            self.settings_mut().seeds_stored.insert(owner.into(), now);
+        }
         self.changes.documents.push((key, body));
     }
 

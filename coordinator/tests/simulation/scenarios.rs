@@ -282,6 +282,26 @@ fn coordinators_that_die_share_a_table_with_hundreds_of_leases() {
     });
 }
 
+#[test]
+fn the_janitor_removes_a_seed_whose_plan_never_began() {
+    on_paused_clock(async {
+        let cluster = deployed(vec![Model::daily(FIRST_DAY, 1, &[])], 1).await;
+        let store = |ledger: &mut mesh_state::Ledger| {
+            // `0-0` is the deployed model's definition.
+            ["0-0/0", "lost/0", "lost/1"]
+                .into_iter()
+                .for_each(|key| ledger.put_document(key.into(), "id".into()));
+            Ok(())
+        };
+        cluster.decide(store).await;
+        for (hours, kept) in [(1, 3), (24, 1)] {
+            sleep(Duration::from_secs(hours * 3_600)).await;
+            cluster.decide(|ledger| Ok(ledger.condemn(0, 1))).await;
+            assert_eq!(cluster.state().export().await.unwrap().documents.len(), kept);
+        }
+    });
+}
+
 #[track_caller]
 fn assert_child_is_current(cluster: &Cluster, project: &Project, environment: &str, time: i64) {
     let warehouse = &cluster.world().warehouse;

@@ -97,6 +97,8 @@ impl Ledger {
         if !unused.is_empty() || !documents.is_empty() {
             self.settings_mut().salt = new_salt;
         }
+        let seeds = self.settings_mut().seeds_stored.extract_if(.., |_, at| *at + DAY <= now);
+        documents.extend(seeds.map(|(key, _)| key));
         self.versions.values().for_each(|version| _ = documents.remove(&version.definition));
         let oldest_open = self.batches().map(|(_, batch)| batch.id).collect();
         let before_batch = self.settings().last_batch.saturating_sub(HISTORY_BATCHES);
