@@ -5,14 +5,17 @@ from __future__ import annotations
 import argparse
 
 import compared
+import rows
 import scale
 import spark
 from harness import Measured
 
-ALONE = scale.WORKLOADS | {"spark": spark.backfill}
+Run = list[tuple[str, Measured, list[str]]]
+
+ALONE = scale.WORKLOADS | {"spark": spark.backfill, "rows": rows.rows}
 
 
-def with_sqlmesh(name: str) -> list[tuple[str, Measured, list[str]]]:
+def with_sqlmesh(name: str) -> Run:
     """SQLMesh gives up on an Iceberg commit conflict, so such a run is thrown away."""
     for _ in range(4):
         try:
@@ -26,18 +29,30 @@ def with_sqlmesh(name: str) -> list[tuple[str, Measured, list[str]]]:
     raise SystemExit("SQLMesh never finished")
 
 
+def typical(runs: list[Run]) -> Run:
+    """For each of a workload's results, the run with the median time."""
+    return [
+        sorted(results, key=lambda result: result[1].seconds)[len(runs) // 2]
+        for results in zip(*runs, strict=True)
+    ]
+
+
 def compare(name: str, alone: bool) -> None:
     if name == "trino":
         # Its JVM is slow until it has compiled these paths, which would count against whichever goes first.
         list(compared.trino("mesh"))
-    ours = list(compared.WORKLOADS[name]("mesh"))
+    ours, theirs = [], []
+    # Iceberg retries a commit after a random wait, so its times scatter.
+    for _ in range(3 if name == "trino" else 1):
+        ours.append(list(compared.WORKLOADS[name]("mesh")))
+        theirs += [] if alone else [with_sqlmesh(name)]
     if alone:
-        for title, measured, _ in ours:
+        for title, measured, _ in typical(ours):
             print(f"| {title} | {measured.seconds:.3f} s, {measured.megabytes:.0f} MB |", flush=True)
         return
-    for (title, mesh, rows), (_, other, their_rows) in zip(ours, with_sqlmesh(name), strict=True):
-        if rows != their_rows:
-            raise SystemExit(f"{title}: mesh left {rows}, and SQLMesh {their_rows}")
+    for (title, mesh, left), (_, other, their_rows) in zip(typical(ours), typical(theirs), strict=True):
+        if left != their_rows:
+            raise SystemExit(f"{title}: mesh left {left}, and SQLMesh {their_rows}")
         times = (
             f"{other.seconds:.1f} s, {other.megabytes:.0f} MB | {mesh.seconds:.3g} s, {mesh.megabytes:.0f} MB"
         )

@@ -122,7 +122,8 @@ def models(tool: str) -> Results:
             edited,
             own.sql("SELECT count(*), sum(v) FROM $S__dev.m950"),
         )
-        yield "1,000 models: `run` with nothing due", own.run("run", *now), checksum(own, "m999")
+        ticks = sorted((own.run("run", *now) for _ in range(3)), key=lambda tick: tick.seconds)
+        yield "1,000 models: `run` with nothing due", ticks[1], checksum(own, "m999")
 
 
 WORKLOADS: dict[str, Callable[[str], Results]] = {

@@ -36,7 +36,7 @@ def replay(batches: list[list[str]]) -> float:
     return time.perf_counter() - started
 
 
-def backfill() -> Iterator[tuple[str, str]]:
+def beside_bare() -> str:
     with project("mesh", "spark", AT_ONCE) as own:
         rows = "SELECT id, date_add(DATE '2023-01-01', CAST(id % 365 AS INT)) AS d FROM range(365000)"
         own.model(
@@ -52,7 +52,13 @@ def backfill() -> Iterator[tuple[str, str]]:
         own.write("batches.json", json.dumps(batches))
         replayed = measure([os.environ["MESH_SPARK_PYTHON"], __file__, "batches.json"], own.folder)
         bare = float(replayed.output.split()[-1])
-        yield f"Spark Parquet, {DAYS} batches", f"{seconds:.1f} s, and the bare statements {bare:.1f} s"
+        return f"{seconds:.1f} s, and the bare statements {bare:.1f} s"
+
+
+def backfill() -> Iterator[tuple[str, str]]:
+    # The first round only warms the JVM up, which would count against whichever goes first.
+    beside_bare()
+    yield f"Spark Parquet, {DAYS} batches", beside_bare()
 
 
 if __name__ == "__main__":
