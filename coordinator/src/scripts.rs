@@ -132,7 +132,10 @@ impl SqlScripts {
             release: graph.release_for(node),
             environment: if node.from_prod { mesh_state::PROD } else { &graph.environment },
             shapes: &|table| task.shapes.get(&table).cloned(),
-            range: task.batch.range,
+            range: match task.batch.work {
+                Work::Load => node.version.schedule.rendered_range(task.batch.range, task.loaded),
+                _ => task.batch.range,
+            },
             execution_time: task.batch.execution_time,
         };
         let mut scene = self.scene(&node.version, &setting).await?;

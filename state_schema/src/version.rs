@@ -104,6 +104,18 @@ impl Schedule {
         self.cut(self.unit.add(owed.start, before as i64), owed.end)
     }
 
+    /// The range that the SQL of a batch is given. One that replaces every row, and goes back into what
+    /// was loaded, gets all of history: as of its own end it would drop the later rows.
+    pub fn rendered_range(&self, batch: Range, loaded: Option<Range>) -> Range {
+        match loaded.filter(|all| self.class == Class::Whole && batch.start < all.end) {
+            Some(all) => {
+                let end = all.end.max(batch.end);
+                Range::new(self.unit.floor(self.start).min(self.unit.floor(end - 1)), end)
+            }
+            None => batch,
+        }
+    }
+
     /// How many batches `owed` is cut into.
     pub fn count_batches(&self, owed: &RangeSet) -> u64 {
         match (self.class, self.batch_size) {

@@ -163,6 +163,30 @@ fn a_restatement_in_prod_reaches_what_dev_holds() {
 }
 
 #[test]
+fn a_restated_full_model_is_given_all_of_its_history() {
+    let project = project(Engine::DuckDb);
+    let query = "SELECT count(*) AS days, @start_ds AS first FROM shop.a WHERE d <= @end_date";
+    project.model("total", "kind FULL", query);
+    project.plan("2025-03-05");
+    for restatement in ["shop.a --start 2025-03-02 --end 2025-03-02", "shop.total"] {
+        project.mesh(&format!("run --model {restatement}"));
+        assert_eq!(project.sql("SELECT * FROM shop.total"), ["4,2025-03-01"]);
+    }
+    assert!(!project.mesh("status").stdout.contains("0001"));
+}
+
+#[test]
+fn a_restatement_reaches_a_full_model_in_dev_that_starts_after_the_range() {
+    let project = deployed(Engine::DuckDb, 4);
+    project.model("total", "kind FULL, start '2025-03-04'", "SELECT sum(v) AS v FROM shop.a");
+    project.mesh("plan dev --auto-apply");
+    project.set_source("2", "day = 2");
+    project.mesh("run --model shop.a --start 2025-03-02 --end 2025-03-02");
+    project.mesh("plan --auto-apply");
+    assert_eq!(project.sql("SELECT v FROM shop.total"), ["5"]);
+}
+
+#[test]
 fn a_refused_or_empty_restatement_is_an_error() {
     let project = project(Engine::DuckDb);
     project.edit("models/b.sql", "batch_size 1", "batch_size 1, disable_restatement true");

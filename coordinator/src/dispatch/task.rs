@@ -22,6 +22,8 @@ pub struct Task {
     pub gateway: Option<String>,
     pub batch: Batch,
     pub attempt: Attempt,
+    /// From the first to the last time that the table has held.
+    pub loaded: Option<Range>,
     /// The shapes of the table and its parents, or of the tables that views move to.
     pub shapes: BTreeMap<TableId, Arc<Shape>>,
     pub views: Vec<ViewMove>,
@@ -71,6 +73,7 @@ impl Task {
             gateway: ledger.tables.get(&table).and_then(|table| table.gateway.clone()),
             batch: batch.clone(),
             attempt: attempt.clone(),
+            loaded: progress.loaded.hull(),
             shapes,
             views,
             dirty: if batch.work == Work::Clear { progress.dirty.ranges().to_vec() } else { Vec::new() },

@@ -128,7 +128,9 @@ fn model_status(
         .union(&progress.outstanding())
         .union(&wanted.into())
         .hull()
-        .filter(|_| schedule.class != Class::Once);
+        .filter(|_| schedule.class != Class::Once)
+        // A restatement passes through a FULL model for any range, also before its start.
+        .map(|all| all.intersect(schedule.rendered_range(all, progress.loaded.hull())));
     ModelStatus {
         model: node.version.model.clone(),
         state: match () {

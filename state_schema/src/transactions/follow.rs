@@ -89,9 +89,14 @@ impl Ledger {
             (_, Reach::TimeRanges) | (Class::Sequential, Reach::Planned) => RangeSet::new(),
             (_, Reach::Planned | Reach::Unreleased) if self.is_in_prod(table) => RangeSet::new(),
             // The range is passed on to children; the batch replaces the whole table anyway.
-            (Class::Whole, _) if !held.is_empty() => asked
-                .within(Range::new(Range::ALL.start, end_of(&held)))
-                .union(&if first < end_of(&held) { RangeSet::new() } else { last_interval(schedule, &held) }),
+            (Class::Whole, _) if !held.is_empty() => {
+                let mut ranges = asked.within(Range::new(Range::ALL.start, end_of(&held)));
+                // Some of it must stop being done, or another environment would never pay.
+                if ranges.intersect(&held).is_empty() {
+                    ranges.insert(last_interval(schedule, &held));
+                }
+                ranges
+            }
             _ => held.union(&progress.loaded),
         }
     }
@@ -151,6 +156,6 @@ pub(crate) fn end_of(set: &RangeSet) -> i64 {
     set.hull().map_or(Range::ALL.start, |hull| hull.end)
 }
 
-fn last_interval(schedule: &Schedule, held: &RangeSet) -> RangeSet {
-    Range::new(schedule.unit.add(end_of(held), -1), end_of(held)).into()
+fn last_interval(schedule: &Schedule, held: &RangeSet) -> Range {
+    Range::new(schedule.unit.add(end_of(held), -1), end_of(held))
 }
