@@ -232,9 +232,10 @@ impl Batch {
         if let BatchState::Running(attempt) = &self.state { Some(attempt) } else { None }
     }
 
-    /// It holds its lease, and will end without an operator.
+    /// It holds its lease, and will end without an operator. A convoy's leader speaks for its followers,
+    /// since they stay where they are while it is held.
     pub fn is_moving(&self) -> bool {
-        self.attempt().is_some() && self.fault().is_none()
+        self.attempt().is_some() && self.fault().is_none() && !matches!(self.state, BatchState::Following(..))
     }
 
     /// Why it goes no further by itself.

@@ -48,8 +48,7 @@ pub fn table_work(ledger: &Ledger, table: TableId, jobs: &BTreeSet<JobId>) -> Ta
     for batch in progress.batches.iter().filter(|batch| batch.jobs.iter().any(|job| jobs.contains(job))) {
         work.left += u64::from(batch.work == Work::Load);
         work.failed += u64::from(batch.fault().is_some());
-        let follows = matches!(batch.state, mesh_state::BatchState::Following(..));
-        work.running += u64::from(batch.is_moving() && !follows);
+        work.running += u64::from(batch.is_moving());
     }
     work
 }

@@ -63,6 +63,8 @@ pub struct World {
     pub statement_millis: std::ops::Range<u64>,
     /// Statements that touch these days fail for good.
     pub broken: mesh_time::RangeSet,
+    /// The engine refuses to stop any step.
+    pub unstoppable: bool,
     safeguards: Safeguards,
     /// Each worker's life, and when it answers again.
     workers: Vec<(u32, Instant)>,
@@ -146,6 +148,7 @@ impl Cluster {
             convoys: 0,
             statement_millis: 10..600,
             broken: Default::default(),
+            unstoppable: false,
             safeguards,
             workers: vec![(0, Instant::now()); workers],
             watcher: State::new(store.clone()),
@@ -370,6 +373,9 @@ impl WorkerApi for Link {
     }
 
     async fn settle(&self, id: &str, _: &str, _: &Handle) -> Result<Settled, CallError> {
+        if self.process.cluster.world().unstoppable {
+            return Err(CallError::Engine(Failure::new(FailureClass::Permanent, "permission denied")));
+        }
         self.call(|world| {
             if world.safeguards.fence {
                 let commits_after_the_cancel = world.random.bool();

@@ -100,7 +100,7 @@ impl Cluster {
     }
 
     /// An operator who looks at the warehouse, and tells the truth.
-    async fn resolve(&self) {
+    pub async fn resolve(&self) {
         let ledger = self.world().ledger().clone();
         for (_, batch) in ledger
             .batches()

@@ -283,6 +283,35 @@ fn coordinators_that_die_share_a_table_with_hundreds_of_leases() {
 }
 
 #[test]
+fn a_convoy_that_cannot_be_stopped_ends_the_run_and_waits_for_an_operator() {
+    on_paused_clock(async {
+        let project = Project(vec![Model::daily(FIRST_DAY, 1, &[]), Model::daily(FIRST_DAY, 1, &[0])]);
+        let cluster = deployed(project.0.clone(), 1).await;
+        {
+            let world = &mut *cluster.world();
+            (world.slots, world.convoy_time, world.unstoppable) = (1, Duration::from_secs(10), true);
+        }
+        let stall = async {
+            for (convoys, millis) in [(1, 1_000_000), (2, 1_000)] {
+                while cluster.world().convoys < convoys {
+                    sleep(Duration::from_millis(100)).await;
+                }
+                sleep(Duration::from_millis(500)).await;
+                cluster.world().statement_millis = millis..millis + 1;
+            }
+        };
+        let run = tokio::time::timeout(Duration::from_secs(900), cluster.run(PROD, day(20)));
+        let (summary, ()) = tokio::join!(run, stall);
+        assert_eq!(summary.expect("the run should end").unwrap().outlook, Outlook::Stuck);
+
+        sleep(Duration::from_secs(2_000)).await;
+        cluster.resolve().await;
+        assert_eq!(cluster.run(PROD, day(20)).await.unwrap().outlook, Outlook::Done);
+        assert_child_is_current(&cluster, &project, PROD, day(20));
+    });
+}
+
+#[test]
 fn the_janitor_removes_a_seed_whose_plan_never_began() {
     on_paused_clock(async {
         let cluster = deployed(vec![Model::daily(FIRST_DAY, 1, &[])], 1).await;
