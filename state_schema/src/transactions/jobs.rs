@@ -139,8 +139,9 @@ impl Ledger {
         debts.into_keys().for_each(|table| self.withdraw(id, table));
         self.jobs.remove(&id);
         let detail = format!(
-            "{}: {finished} batches in {}",
+            "{}: {finished} {} in {}",
             job.options.description,
+            if finished == 1 { "batch" } else { "batches" },
             format_duration(self.now - job.created_at)
         );
         self.record_event(by.unwrap_or(&job.options.by), how, Some(id), detail);
