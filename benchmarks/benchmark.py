@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import argparse
 
+import bare
 import compared
 import rows
 import scale
-import spark
 from harness import Measured
 
 Run = list[tuple[str, Measured, list[str]]]
 
-ALONE = scale.WORKLOADS | {"spark": spark.backfill, "rows": rows.rows}
+ALONE = scale.WORKLOADS | {"spark": bare.spark, "inserts": bare.inserts, "rows": rows.rows}
 
 
 def with_sqlmesh(name: str) -> Run:

@@ -37,13 +37,18 @@ def source(own: Project, start: str, days: int, rows_a_day: int) -> None:
         own.sql("ANALYZE raw.events")
 
 
+def chained_orders(own: Project) -> list[str]:
+    """Gives the arguments that make 48 batches due."""
+    properties = f"{by_day('1995-01-01')}, audits ({AUDITS})"
+    orders = "SELECT orderkey AS id, orderdate AS d, custkey AS v FROM tpch.tiny.orders"
+    own.model("orders", properties, f"{orders} WHERE orderdate BETWEEN @start_date AND @end_date")
+    own.model("doubled", properties, f"SELECT id, d, v * 2 AS v FROM $S.orders {IN_RANGE}")
+    return ["--execution-time", "1995-01-25"]
+
+
 def trino(tool: str) -> Results:
     with project(tool, "trino", 4) as own, own.grpc_workers(2):
-        properties = f"{by_day('1995-01-01')}, audits ({AUDITS})"
-        orders = "SELECT orderkey AS id, orderdate AS d, custkey AS v FROM tpch.tiny.orders"
-        own.model("orders", properties, f"{orders} WHERE orderdate BETWEEN @start_date AND @end_date")
-        own.model("doubled", properties, f"SELECT id, d, v * 2 AS v FROM $S.orders {IN_RANGE}")
-        now = ["--execution-time", "1995-01-25"]
+        now = chained_orders(own)
         yield "Trino Iceberg: first backfill, 48 batches", own.plan(*now), checksum(own, "orders", "doubled")
         restated = own.plan(
             "--restate-model", "$S.orders", "--start", "1995-01-01", "--end", "1995-01-24", *now
@@ -122,7 +127,9 @@ def models(tool: str) -> Results:
             edited,
             own.sql("SELECT count(*), sum(v) FROM $S__dev.m950"),
         )
-        ticks = sorted((own.run("run", *now) for _ in range(3)), key=lambda tick: tick.seconds)
+        ticks = sorted(
+            (own.run("run", "--end", "2023-01-02") for _ in range(3)), key=lambda tick: tick.seconds
+        )
         yield "1,000 models: `run` with nothing due", ticks[1], checksum(own, "m999")
 
 

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use async_trait::async_trait;
+use futures::TryStreamExt;
 use sqlx::any::{AnyArguments, AnyRow};
 use sqlx::{AnyConnection, Arguments, AssertSqlSafe, Row};
 use tokio::sync::Mutex;
@@ -127,7 +128,9 @@ impl SqlStore {
         if revision != known {
             let after = if delta.complete { -1 } else { known };
             let changed = "SELECT kind, name, body FROM mesh.records WHERE revision > $1";
-            for row in self.fetch(connection, changed, [Number(after)]).await? {
+            // Row by row, since these may be all records.
+            let mut rows = sqlx::query(self.sql(changed)).bind(after).fetch(connection);
+            while let Some(row) = rows.try_next().await? {
                 delta.records.push(Record {
                     kind: row.try_get(0)?,
                     key: row.try_get(1)?,

@@ -88,14 +88,15 @@ impl Ledger {
                 }
             }
         }
-        // With slots to spare, written batches wait only a moment, for a table's last ones.
+        // With slots to spare, only staged batches wait, and only a moment, so that a table's last ones
+        // share their publishing.
         let written: BTreeSet<TableId> =
             self.batches().filter(|(_, b)| is_written(b)).map(|(table, _)| table).collect();
         for table in written.into_iter().filter(|table| claimer.graph.nodes.contains_key(table)) {
             let progress = self.progress(table);
             let mut running = progress.batches.iter().filter_map(Batch::running);
             let is_ending = !progress.debts.iter().any(Debt::is_open)
-                && running.any(|attempt| self.now < attempt.started_at + SECOND);
+                && running.any(|attempt| !attempt.direct && self.now < attempt.started_at + SECOND);
             if !is_ending {
                 self.claim_group(claimer, &mut slots, table);
             }
