@@ -40,7 +40,7 @@ def source(own: Project, start: str, days: int, rows_a_day: int) -> None:
 def chained_orders(own: Project) -> list[str]:
     """Gives the arguments that make 48 batches due."""
     properties = f"{by_day('1995-01-01')}, audits ({AUDITS})"
-    orders = "SELECT orderkey AS id, orderdate AS d, custkey AS v FROM tpch.tiny.orders"
+    orders = "SELECT orderkey AS id, orderdate AS d, custkey + @execution_hour AS v FROM tpch.tiny.orders"
     own.model("orders", properties, f"{orders} WHERE orderdate BETWEEN @start_date AND @end_date")
     own.model("doubled", properties, f"SELECT id, d, v * 2 AS v FROM $S.orders {IN_RANGE}")
     return ["--execution-time", "1995-01-25"]
@@ -49,11 +49,15 @@ def chained_orders(own: Project) -> list[str]:
 def trino(tool: str) -> Results:
     with project(tool, "trino", 4) as own, own.grpc_workers(2):
         now = chained_orders(own)
-        yield "Trino Iceberg: first backfill, 48 batches", own.plan(*now), checksum(own, "orders", "doubled")
+        planned, first = own.plan(*now), checksum(own, "orders", "doubled")
+        yield "Trino Iceberg: first backfill, 48 batches", planned, first
+        later = ["--execution-time", "1995-01-25 05:00"]
         restated = own.plan(
-            "--restate-model", "$S.orders", "--start", "1995-01-01", "--end", "1995-01-24", *now
+            "--restate-model", "$S.orders", "--start", "1995-01-01", "--end", "1995-01-24", *later
         )
-        yield "Trino Iceberg: the same, restated", restated, checksum(own, "orders", "doubled")
+        second = checksum(own, "orders", "doubled")
+        assert not set(first) & set(second), "the restatement changed nothing"
+        yield "Trino Iceberg: the same, restated", restated, second
 
 
 def postgres(tool: str) -> Results:
