@@ -95,8 +95,10 @@ def insert_all(creates: list[str], tables: list[list[str]]) -> float:
 
 
 def inserts() -> Iterator[tuple[str, str]]:
-    ours, bare = [], []
-    for _ in range(5):
+    ours: list[float] = []
+    bare: list[float] = []
+    while len(bare) < 5:
+        assert len(ours) < 20, "no run sent its 48 INSERTs"
         with project("mesh", "trino", AT_ONCE) as own:
             ours.append(own.plan(*chained_orders(own)).seconds)
             sent = [one for batch in range(1, DAYS + 3) for one in statements(own, batch)]
@@ -104,8 +106,9 @@ def inserts() -> Iterator[tuple[str, str]]:
             tables = [
                 [sql for sql in writes if model in sql.splitlines()[0]] for model in ("__orders", "__doubled")
             ]
-            assert sum(map(len, tables)) == DAYS
-            bare.append(insert_all([sql for label, sql in sent if label == "create"], tables))
+            # A batch that is tried again after a commit conflict is staged instead.
+            if sum(map(len, tables)) == DAYS:
+                bare.append(insert_all([sql for label, sql in sent if label == "create"], tables))
     yield (
         f"Trino Iceberg: first backfill, {DAYS} batches",
         f"{statistics.median(ours):.1f} s, and its INSERTs alone {statistics.median(bare):.1f} s",
