@@ -314,6 +314,17 @@ impl Progress {
         self.debts.iter_mut().for_each(|debt| _ = debt.chore.take_if(|chore| *chore == Work::Swap));
     }
 
+    /// Before `leaving` is taken off a table whose batches build on each other: no other job may load
+    /// past what only that one would have loaded. The next run owes all of it again, in order.
+    pub(crate) fn stop_at_gap(&mut self, leaving: JobId) {
+        let others = self.debts.iter().filter(|debt| debt.job != leaving).flat_map(|debt| debt.owed.iter());
+        let shared = self.loads().filter(|batch| batch.jobs.iter().any(|job| *job != leaving));
+        let kept: RangeSet = others.chain(shared.map(|batch| batch.range)).chain(self.done.iter()).collect();
+        if let Some(gap) = self.outstanding().minus(&kept).hull() {
+            self.debts.iter_mut().for_each(|debt| debt.owed.remove(Range::new(gap.start, Range::ALL.end)));
+        }
+    }
+
     /// Puts running batches behind the first of them, which keeps its slot.
     pub(crate) fn form_convoy(&mut self, members: &[BatchId]) {
         let [leader, followers @ ..] = members else { return };

@@ -53,10 +53,10 @@ fn every_invariant_holds_and_the_rows_equal_a_serial_run() {
 }
 
 /// Two plans fill one child from different tables of its parent, or (2198) a coordinator takes over the
-/// shared audit of batches that it wrote itself.
+/// shared audit of batches that it wrote itself, or (7216) a run waits behind a rebuild that is cancelled.
 #[test]
 fn the_invariants_hold_on_rare_courses() {
-    for seed in [815, 1459, 1471, 2198, 2415, 2448] {
+    for seed in [815, 1459, 1471, 2198, 2415, 2448, 7216] {
         assert_eq!(simulate(seed, Safeguards::ALL).violations, [""; 0], "seed {seed}");
     }
 }

@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use mesh_time::{Millis, RangeSet, format_duration};
 
 use crate::{
-    BatchState, Coordinator, CoordinatorId, Debt, Graph, Job, JobId, JobKind, JobOptions, Ledger, TableId,
+    BatchState, Class, Coordinator, CoordinatorId, Debt, Graph, Job, JobId, JobKind, JobOptions, Ledger,
+    TableId,
 };
 
 impl Ledger {
@@ -149,7 +150,12 @@ impl Ledger {
 
     /// Takes a job off one table.
     pub(crate) fn withdraw(&mut self, job: JobId, table: TableId) {
+        let in_order =
+            self.version_of(table).is_some_and(|version| version.schedule.class == Class::Sequential);
         let progress = self.progress_mut(table);
+        if in_order {
+            progress.stop_at_gap(job);
+        }
         progress.debts.retain(|debt| debt.job != job);
         for batch in &mut progress.batches {
             batch.jobs.retain(|id| *id != job);
