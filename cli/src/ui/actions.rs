@@ -132,9 +132,9 @@ pub async fn resume(State(app): Shared, Json(OfJob { job }): Json<OfJob>) -> Ans
 }
 
 pub async fn cancel(State(app): Shared, Json(OfJob { job }): Json<OfJob>) -> Answer {
-    let (_, followers) = app.session().await?.cancel(&Selection::Job(job)).await?;
+    let (_, remainders) = app.session().await?.cancel(&Selection::Job(job)).await?;
     let rest =
-        followers.iter().map(|job| format!(" Children still owe the ranges that it rewrote, as job {job}."));
+        remainders.iter().map(|job| format!(" Children still owe the ranges that it rewrote, as job {job}."));
     done(format!("Job {job} is cancelled.{}", rest.collect::<String>()))
 }
 

@@ -6,9 +6,9 @@ use crate::harness::{Engine, Project};
 const BY_KEY: &str = "kind INCREMENTAL_BY_UNIQUE_KEY (unique_key d, batch_size 1), start '2025-03-01'";
 
 fn cancel_and_follow(project: &Project) {
-    let followers =
-        project.json(&format!("cancel {}", project.json("jobs")["jobs"][0]["id"]))["followers"].clone();
-    followers.as_array().unwrap().iter().for_each(|job| _ = project.try_mesh(&format!("resume {job}")));
+    let remainders =
+        project.json(&format!("cancel {}", project.json("jobs")["jobs"][0]["id"]))["remainders"].clone();
+    remainders.as_array().unwrap().iter().for_each(|job| _ = project.try_mesh(&format!("resume {job}")));
     project.set_source("2", "true");
     project.run("2025-03-04");
 }

@@ -96,8 +96,9 @@ impl Session {
                     "no open job matches\n  hint: `mesh jobs` lists them".into(),
                 ));
             }
-            let followers = jobs.iter().map(|job| ledger.cancel(*job, &by)).collect::<Result<Vec<_>, _>>()?;
-            Ok((jobs, followers.into_iter().flatten().collect()))
+            let remainders =
+                jobs.iter().map(|job| ledger.cancel(*job, &by)).collect::<Result<Vec<_>, _>>()?;
+            Ok((jobs, remainders.into_iter().flatten().collect()))
         };
         Ok(self.state().transact(cancel).await?)
     }

@@ -86,8 +86,8 @@ fn cancelling_starts_nothing_more_and_children_follow_what_was_rewritten() {
             sleep(Duration::from_millis(3_500)).await;
             cluster.decide(|ledger| ledger.cancel(job, "")).await.unwrap()
         };
-        let (_, follower) = tokio::join!(cluster.finish(job), cancel);
-        assert!(follower.is_some() && cluster.world().warehouse.running.is_empty());
+        let (_, remainder) = tokio::join!(cluster.finish(job), cancel);
+        assert!(remainder.is_some() && cluster.world().warehouse.running.is_empty());
         assert_eq!((started(&cluster, "m0"), started(&cluster, "m1")), (vec![0, 1, 2, 3], vec![]));
         cluster.run(PROD, day(500)).await;
         assert_eq!(

@@ -122,7 +122,7 @@ impl Ledger {
     }
 
     /// Ends a job. Ranges that it had not begun keep their rows and stay done. What children owe
-    /// for the ranges that it did rewrite moves to a new job, which is returned.
+    /// for the ranges that it did rewrite moves to a new job, its remainder, which is returned.
     pub fn cancel(&mut self, id: JobId, by: &str) -> Result<Option<JobId>> {
         let job = self.require_job(id)?.clone();
         if job.release.is_none()
@@ -133,9 +133,10 @@ impl Ledger {
                 job.environment
             )));
         }
-        let (debts, followers) = (self.debts_of(id), self.left_behind(id));
-        self.end_job(id, "cancel", Some(by));
-        if followers.is_empty() {
+        let debts = self.debts_of(id);
+        let stale = self.left_behind(&debts);
+        self.end_job(id, &debts, "cancel", Some(by));
+        if stale.is_empty() {
             return Ok(None);
         }
         let options = JobOptions {
@@ -143,18 +144,18 @@ impl Ledger {
             by: by.into(),
             ..job.options.clone()
         };
-        let follower = self.start_job(job.kind, &job.environment, options);
+        let remainder = self.start_job(job.kind, &job.environment, options);
         for (table, debt) in &debts {
             // Children must wait for a range that was begun and not finished: its rows will change.
             if self
                 .version_of(*table)
                 .is_some_and(|version| version.schedule.class == crate::Class::TimeRange)
             {
-                self.add_debt(follower, *table, &debt.started.minus(&self.progress(*table).done));
+                self.add_debt(remainder, *table, &debt.started.minus(&self.progress(*table).done));
             }
         }
-        self.redo(follower, followers);
-        Ok(Some(follower))
+        self.redo(remainder, stale);
+        Ok(Some(remainder))
     }
 
     /// Stops, or lets go on, the starting of new batches. Running ones finish.

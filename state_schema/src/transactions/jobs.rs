@@ -55,7 +55,7 @@ impl Ledger {
     pub fn finish_jobs(&mut self, jobs: &BTreeSet<JobId>) {
         for id in jobs {
             if self.jobs.get(id).is_some_and(|job| job.release.is_none()) && !self.is_owed(*id) {
-                self.end_job(*id, "finished", None);
+                self.end_job(*id, &self.debts_of(*id), "finished", None);
             }
         }
     }
@@ -95,13 +95,17 @@ impl Ledger {
     /// Ends a job that nothing takes the place of. Children of what it has rewritten stop being done
     /// there, and pay when they are next planned or run.
     pub(crate) fn drop_job(&mut self, id: JobId, how: &str, by: Option<&str>) {
-        for (table, ranges) in self.left_behind(id) {
-            self.forget(table, &ranges);
-            // What is forgotten must not be added to the rows that the table still holds.
-            let progress = self.progress_mut(table);
-            progress.reset = progress.reset.map(|_| 0);
-        }
-        self.end_job(id, how, by);
+        let debts = self.debts_of(id);
+        self.left_behind(&debts).iter().for_each(|(table, ranges)| self.put_off(*table, ranges));
+        self.end_job(id, &debts, how, by);
+    }
+
+    /// Leaves ranges that a job owed to whichever job next works on the table.
+    pub(crate) fn put_off(&mut self, table: TableId, ranges: &RangeSet) {
+        self.forget(table, ranges);
+        // They must not be added to the rows that the table still holds, whatever is cancelled later.
+        let progress = self.progress_mut(table);
+        progress.reset = progress.reset.map(|_| 0);
     }
 
     pub(crate) fn debts_of(&self, job: JobId) -> BTreeMap<TableId, Debt> {
@@ -112,9 +116,8 @@ impl Ledger {
     }
 
     /// The done ranges that a job still owes because it has begun to rewrite what they were made from.
-    pub(crate) fn left_behind(&self, job: JobId) -> BTreeMap<TableId, RangeSet> {
-        let debts = self.debts_of(job);
-        let mut followers: BTreeMap<TableId, RangeSet> = BTreeMap::new();
+    pub(crate) fn left_behind(&self, debts: &BTreeMap<TableId, Debt>) -> BTreeMap<TableId, RangeSet> {
+        let mut stale: BTreeMap<TableId, RangeSet> = BTreeMap::new();
         for (table, debt) in debts.iter().filter(|(table, _)| self.progress(**table).rebuild.is_none()) {
             for (child, ranges) in self.news_for_children(*table, &debt.started) {
                 let owed = debts
@@ -122,22 +125,27 @@ impl Ledger {
                     .map(|debt| debt.owed.intersect(&self.progress(child).done))
                     .unwrap_or_default();
                 let unit = self.version_of(child).map(|version| version.schedule.unit).unwrap_or_default();
-                followers
+                stale
                     .entry(child)
                     .or_default()
                     .extend(owed.intersect(&ranges.map(|range| unit.outward(range))).iter());
             }
         }
-        followers.retain(|_, ranges| !ranges.is_empty());
-        followers
+        stale.retain(|_, ranges| !ranges.is_empty());
+        stale
     }
 
     /// Removes a job with its debts. Its leases are left to their owners, who stop them.
-    pub(crate) fn end_job(&mut self, id: JobId, how: &str, by: Option<&str>) {
+    pub(crate) fn end_job(
+        &mut self,
+        id: JobId,
+        debts: &BTreeMap<TableId, Debt>,
+        how: &str,
+        by: Option<&str>,
+    ) {
         let Some(job) = self.jobs.get(&id).cloned() else { return };
-        let debts = self.debts_of(id);
         let finished: u64 = debts.values().map(|debt| debt.finished_batches).sum();
-        debts.into_keys().for_each(|table| self.withdraw(id, table));
+        debts.keys().for_each(|table| self.withdraw(id, *table));
         self.jobs.remove(&id);
         let detail = format!(
             "{}: {finished} {} in {}",

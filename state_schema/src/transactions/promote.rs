@@ -262,10 +262,8 @@ impl Ledger {
         }
         for (table, job) in left {
             let Some(debt) = self.progress(table).debt(job).cloned() else { continue };
-            self.forget(table, &debt.owed);
-            let reset = self.progress(table).reset.map(|_| 0);
+            self.put_off(table, &debt.owed);
             self.withdraw(job, table);
-            self.progress_mut(table).reset = self.progress(table).reset.or(reset);
             self.finish_jobs(&[job].into());
         }
     }
