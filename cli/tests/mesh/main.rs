@@ -8,6 +8,7 @@ mod convoys;
 mod daily;
 mod dbt;
 mod dialects;
+mod duckdb_library;
 mod engine_values;
 mod faults;
 mod harness;

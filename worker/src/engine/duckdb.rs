@@ -2,6 +2,9 @@
 //!
 //! The file's lock is the fence: while this process has the database open, no other can write to it.
 
+#[cfg(loads_duckdb_late)]
+mod library;
+
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -36,6 +39,8 @@ struct Database {
 
 impl DuckDb {
     pub async fn open(settings: mesh_connection::DuckDb) -> Result<DuckDb> {
+        #[cfg(loads_duckdb_late)]
+        library::load()?;
         blocking(move || {
             let root = Connection::open_in_memory()?;
             let set = |(key, value): &(String, mesh_connection::Secret)| {
