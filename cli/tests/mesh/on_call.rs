@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader, Read, Write};
 
 use serde_json::json;
 
-use crate::daily::{deployed, project};
+use crate::daily::{IN_RANGE, deployed, project};
 use crate::harness::{Engine, Project, port, wait_until};
 
 #[test]
@@ -125,6 +125,33 @@ fn a_job_can_be_paused_limited_in_time_and_cancelled() {
     project.run("2025-03-31");
     assert!(project.values("$S.a").starts_with('2') && project.values("$S.a").ends_with('1'));
     assert_eq!(project.values("$S.a"), project.values("$S.b"));
+}
+
+#[test]
+fn a_run_that_waits_behind_a_cancelled_rebuild_loads_it_in_order() {
+    let project = project(Engine::Postgres);
+    let kind = "kind INCREMENTAL_BY_UNIQUE_KEY (unique_key k, batch_size 1), start '2025-03-01'";
+    let slow = "v::INT + length(pg_sleep((v::INT - 1) * 600)::TEXT)";
+    let query = format!("SELECT d, EXTRACT(DAY FROM d)::INT % 3 AS k, {slow} AS v FROM $S_raw.source");
+    project.model("keyed", kind, &format!("{query} {IN_RANGE}"));
+    project.plan("2025-03-05");
+    project.set_source("2", "day = 2");
+    let restatement = project.spawn("run --model $S.keyed --execution-time 2025-03-05");
+    let sleepers = "SELECT count(*) FROM pg_stat_activity WHERE datname = '$S' AND wait_event = 'PgSleep'";
+    wait_until("the second day is being rebuilt", || project.sql(sleepers) == ["1"]);
+    let id = job(&project, |_| true)["id"].clone();
+    project.set_source("1", "true");
+    let run = project.spawn("run --execution-time 2025-03-07");
+    wait_until("the run waits", || project.json("jobs")["jobs"][1].is_object());
+
+    // It must not depend on seeing the cancelled batch before that has stopped.
+    run.signal("STOP");
+    project.mesh(&format!("cancel {id}"));
+    restatement.wait().exited(1);
+    run.signal("CONT");
+    run.wait().succeeded();
+    let days = project.sql("SELECT EXTRACT(DAY FROM d)::INT FROM $S.keyed ORDER BY d");
+    assert_eq!(days, ["4", "5", "6"]);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! What the end of a mission means for whoever asked for it.
 
-use mesh_state::Outlook;
+use mesh_state::{Event, Outlook};
 
 use super::Session;
 use crate::dispatch::Summary;
@@ -28,7 +28,20 @@ impl Conclusion {
     }
 }
 
+impl Summary {
+    pub(super) fn is_about(&self, event: &Event) -> bool {
+        event.job.is_some_and(|job| self.jobs.contains(&job))
+    }
+}
+
 impl Session {
+    /// The latest jobs that were cancelled or superseded. They are no concern of a mission that had no work.
+    pub(super) async fn ended_early(&self, summary: &Summary) -> Result<Vec<Event>> {
+        let mut events = if summary.jobs.is_empty() { Vec::new() } else { self.store().events(100).await? };
+        events.retain(|event| matches!(event.action.as_str(), "cancel" | "superseded"));
+        Ok(events)
+    }
+
     pub(super) async fn conclude(&self, summary: &Summary) -> Result<Conclusion> {
         let (ledger, graph) = (self.ledger(), &summary.scope.graph);
         if self.dispatcher.stop.now.is_cancelled() && summary.outlook != Outlook::Done {
@@ -75,18 +88,13 @@ impl Session {
                 Error::Failed(text)
             });
         }
-        if !summary.jobs.is_empty() {
-            let ended_early = |event: &mesh_state::Event| {
-                matches!(event.action.as_str(), "cancel" | "superseded")
-                    && event.job.is_some_and(|job| summary.jobs.contains(&job))
-            };
-            if let Some(event) = self.store().events(100).await?.into_iter().find(ended_early) {
-                let (job, how) = (
-                    event.job.unwrap_or_default(),
-                    if event.action == "cancel" { "cancelled" } else { "superseded" },
-                );
-                return Err(Error::Failed(format!("job {job} was {how} by {}", event.by)));
-            }
+        if let Some(event) = self.ended_early(summary).await?.iter().find(|event| summary.is_about(event)) {
+            let how = if event.action == "cancel" { "cancelled" } else { "superseded" };
+            return Err(Error::Failed(format!(
+                "job {} was {how} by {}",
+                event.job.unwrap_or_default(),
+                event.by
+            )));
         }
         let paused: Vec<String> =
             ledger.jobs.iter().filter(|(_, job)| job.paused).map(|(id, _)| id.to_string()).collect();

@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use mesh_project::{Project, Stage};
-use mesh_state::{Due, Graph, JobKind, PROD, Ticks};
+use mesh_state::{Due, Graph, JobKind, Outlook, PROD, Ticks};
 use mesh_time::{Millis, RangeSet};
 
 use super::{Conclusion, Session};
-use crate::dispatch::Mission;
+use crate::dispatch::{Mission, Summary};
 use crate::{Error, Result};
 
 #[derive(Clone, Debug, Default)]
@@ -43,8 +43,14 @@ impl Session {
             self.run_hooks(Stage::BeforeAll, environment, &release, request.execution_time).await?;
         }
         let mission = Mission::Run { environment: environment.clone(), due, models };
+        let started = self.ledger().now;
         let mut summary = self.work(mission.clone()).await?;
-        if summary.outlook == mesh_state::Outlook::Stuck && self.finish_abandoned_plans(environment).await {
+        let has_more = match summary.outlook {
+            Outlook::Stuck => self.finish_abandoned_plans(environment).await,
+            Outlook::Done => self.outlived_a_cancel(&summary, started).await?,
+            Outlook::Working => false,
+        };
+        if has_more {
             let finished = summary.finished;
             summary = self.work(mission).await?;
             summary.finished += finished;
@@ -111,6 +117,12 @@ impl Session {
             return Ok(selectors.iter().cloned().collect());
         }
         Ok(self.deployed(environment).await?.select(selectors)?)
+    }
+
+    /// Another job was cancelled during the run, which takes back what the run owed behind it in order.
+    async fn outlived_a_cancel(&self, summary: &Summary, since: Millis) -> Result<bool> {
+        let ended = self.ended_early(summary).await?;
+        Ok(ended.iter().any(|event| event.at >= since) && !ended.iter().any(|event| summary.is_about(event)))
     }
 
     /// Finishes plans whose coordinator died. One that failed waits for `retry`, and is no
