@@ -120,21 +120,15 @@ impl Scene {
 
     /// The statements in `pre` are run only for a query that fails without them.
     async fn columns_of(&self, query: &str, pre: &[String]) -> Result<Vec<Column>> {
-        let describe = |pre: Vec<String>| {
-            self.workers.read(move |api| {
-                let (gateway, pre, query) = (self.gateway.clone(), pre.clone(), query.to_owned());
-                async move { api.describe(&gateway, &pre, &query).await }
-            })
-        };
-        let described = match describe(Vec::new()).await {
+        let described = match describe(&self.workers, &self.gateway, &[], query).await {
             Err(CallError::Engine(failure))
                 if !pre.is_empty() && failure.class != mesh_proto::FailureClass::EngineDown =>
             {
-                describe(pre.to_vec()).await
+                describe(&self.workers, &self.gateway, pre, query).await
             }
             other => other,
         };
-        Ok(described?.columns)
+        Ok(described?)
     }
 }
 
@@ -173,6 +167,20 @@ impl Tables for Scene {
             .block_on(fetch_rows(&self.workers, &self.gateway, sql))
             .map_err(|error| error.to_string())
     }
+}
+
+/// The columns that a query has after the statements in `pre`.
+pub async fn describe(
+    workers: &Arc<Workers>,
+    gateway: &str,
+    pre: &[String],
+    query: &str,
+) -> Result<Vec<Column>, CallError> {
+    let describing = workers.read(|api| {
+        let (gateway, pre, query) = (gateway.to_owned(), pre.to_vec(), query.to_owned());
+        async move { api.describe(&gateway, &pre, &query).await }
+    });
+    Ok(describing.await?.columns)
 }
 
 /// A whole result. Every value is text, so that no digit is lost.

@@ -1,6 +1,7 @@
 //! Turns claimed work into SQL steps, from the definitions in state.
 
 mod load;
+mod views;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -11,8 +12,8 @@ use mesh_project::{Config, Kind, Model, OnChange, Rendered, Stage};
 use mesh_proto::rows::TextRows;
 use mesh_proto::{Finding, Step, StepResult, Upload};
 use mesh_sql::{Column, TableName};
-use mesh_state::{Ledger, Release, Shape, Storage, TableId, Version, ViewMove, Work};
-use mesh_steps::{Deferred, Target, ViewChange};
+use mesh_state::{Ledger, Release, Shape, Storage, TableId, Version, Work};
+use mesh_steps::{Deferred, Target};
 use mesh_time::{Millis, Range};
 use serde_json::Value;
 use tokio::sync::OnceCell;
@@ -94,9 +95,8 @@ impl SqlScripts {
         }
         let (gateway, warehouse) = self.warehouse(model.gateway.as_deref()).await?;
         // Work that is not about a range sees the last whole interval.
-        let today = model.unit.floor(setting.execution_time);
         let range = if setting.range == Range::ALL {
-            Range::new(model.unit.add(today, -1), today)
+            model.unit.last_whole(setting.execution_time)
         } else {
             setting.range
         };
@@ -167,69 +167,6 @@ impl SqlScripts {
         };
         let lease_unit = mesh_steps::lease_unit(model, &scene.warehouse, &columns);
         Ok(Journal { shape: Some(Shape { key: key.into(), columns, lease_unit }), ..Journal::of(steps) })
-    }
-
-    /// The steps that move views, with each model's virtual statements.
-    pub async fn move_views(&self, moves: &[ViewMove], setting: &Setting<'_>) -> Result<Vec<Step>> {
-        let versions = moves.iter().filter_map(|change| setting.ledger.versions.get(&change.to?));
-        self.definitions
-            .load(versions.map(|version| version.definition.as_str()).collect::<Vec<_>>())
-            .await?;
-        let mut steps = Vec::new();
-        for gateway in moves.iter().map(|change| change.gateway.as_deref()).collect::<BTreeSet<_>>() {
-            let mut targets = Vec::new();
-            for change in moves.iter().filter(|change| change.gateway.as_deref() == gateway) {
-                let version = change.to.and_then(|version| setting.ledger.versions.get(&version));
-                let Some((version, table)) = version.and_then(|version| Some((version, version.table?)))
-                else {
-                    targets.push((change, None, Vec::new()));
-                    continue;
-                };
-                let model = self.definitions.get(&version.definition).await?;
-                let statements = self.virtual_statements(version, &model, &change.view, setting).await?;
-                targets.push((
-                    change,
-                    Some((
-                        &setting.ledger.tables[&table].name,
-                        (setting.shapes)(table).unwrap_or_default(),
-                        model,
-                    )),
-                    statements,
-                ));
-            }
-            let changes = targets.iter().map(|(change, to, statements)| ViewChange {
-                view: change.view.clone(),
-                to: to
-                    .as_ref()
-                    .map(|(table, shape, model)| ((*table).clone(), shape.columns.as_slice(), &**model)),
-                statements: statements.clone(),
-            });
-            let (gateway, warehouse) = self.warehouse(gateway).await?;
-            steps.extend(mesh_steps::move_views(&warehouse, &gateway, &changes.collect::<Vec<_>>()));
-        }
-        Ok(steps)
-    }
-
-    async fn virtual_statements(
-        &self,
-        version: &Version,
-        model: &Model,
-        view: &TableName,
-        setting: &Setting<'_>,
-    ) -> Result<Vec<String>> {
-        if model.virtual_statements.is_empty() {
-            return Ok(Vec::new());
-        }
-        let mut scene =
-            Scene { this: view.clone(), stage: Stage::Promoting, ..self.scene(version, setting).await? };
-        for (name, parent) in &mut scene.parents {
-            if let (Parent::Table(table, _), Some(view)) =
-                (parent, setting.release.models.get(name).and_then(|entry| entry.view.as_ref()))
-            {
-                *table = view.clone();
-            }
-        }
-        scene.with(|scene| Ok(scene.model.render_virtual_statements(&scene.context())?)).await
     }
 
     pub async fn drop_tables(

@@ -7,7 +7,7 @@ use mesh_sql::{Column, Dialect, TableName};
 use serde_json::{Value, json};
 
 use crate::loader::EXTERNAL_MODELS;
-use crate::{Error, Kind, Project, Result, Root, files, yaml};
+use crate::{Error, Kind, Project, Result, Root, files, syntax, yaml};
 
 /// The tables to describe for one project. Those that other files declare are left to them.
 pub fn tables(project: &Project, root: &Root) -> Vec<TableName> {
@@ -16,9 +16,7 @@ pub fn tables(project: &Project, root: &Root) -> Vec<TableName> {
         project.get(key).is_none_or(|model| model.kind == Kind::External && model.path == EXTERNAL_MODELS)
     };
     let keys: BTreeSet<&String> = own.flat_map(|model| &model.parents).filter(is_ours).collect();
-    keys.into_iter()
-        .filter_map(|key| TableName::from_parts(key.split('.').map(str::to_owned).collect()))
-        .collect()
+    keys.into_iter().filter_map(|key| syntax::table_of_key(key)).collect()
 }
 
 /// Sets the columns of these tables, and keeps all else that the file says. Types are in `engine`'s dialect.
@@ -32,7 +30,7 @@ pub fn write(
     let mut entries =
         if path.is_file() { yaml::read(&path)?.as_array().cloned().unwrap_or_default() } else { Vec::new() };
     let dialect_of =
-        |entry: &Value| crate::syntax::dialect(entry["dialect"].as_str().unwrap_or(root.dialect.name()));
+        |entry: &Value| syntax::dialect(entry["dialect"].as_str().unwrap_or(root.dialect.name()));
     for (table, columns) in tables {
         let is_listed = |entry: &Value| {
             let name = dialect_of(entry)

@@ -84,7 +84,7 @@ pub fn write(folder: &Path, starter: Starter) -> Result<Vec<PathBuf>> {
     };
     let config_file = if starter == Starter::Dbt { "sqlmesh.yaml" } else { "config.yaml" };
     let contents = [&[(config_file, config.as_str())], example].concat();
-    let others = ["config.yaml", "config.yml", "config.py", "sqlmesh.yaml", "sqlmesh.yml"];
+    let others = crate::config::FILES.into_iter().chain(["config.py"]);
     if let Some(taken) = contents
         .iter()
         .map(|(name, _)| *name)

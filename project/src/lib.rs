@@ -26,6 +26,7 @@ mod project;
 mod python;
 mod render;
 pub mod seed;
+mod selector;
 mod syntax;
 pub mod unit_test;
 mod window;

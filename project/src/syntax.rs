@@ -16,9 +16,7 @@ pub(crate) fn tokens(text: &str, dialect: Dialect) -> Result<Vec<Token<'_>>> {
 }
 
 pub(crate) fn significant(text: &str, dialect: Dialect) -> Result<Vec<Token<'_>>> {
-    let mut tokens = tokens(text, dialect)?;
-    tokens.retain(|token| !token.is_trivia());
-    Ok(tokens)
+    Ok(mesh_sql::significant(text, dialect)?)
 }
 
 /// 1 for an opening bracket, -1 for a closing one.

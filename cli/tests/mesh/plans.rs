@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::daily::{BY_DAY, IN_RANGE, deployed, project};
-use crate::harness::{Engine, Project, wait_until};
+use crate::harness::{Engine, Project};
 
 /// Each change as `model change category`.
 fn changes(project: &Project, line: &str) -> Vec<String> {
@@ -255,140 +255,6 @@ fn the_janitor_removes_only_what_nothing_refers_to() {
     project.mesh("janitor --ignore-ttl").says("Dropped");
     assert_eq!((project.physical(), project.values("shop.b")), (vec!["a".into(), "b".into()], "1,1".into()));
     project.mesh("plan --auto-apply").says("ran 2 batches");
-}
-
-/// Batches of `a` wait for as long as the gate table has a row.
-fn gated() -> Project {
-    let mut project = deployed(Engine::Postgres, 2);
-    project.set("MESH_LEASE_TTL", "2s");
-    project.sql("CREATE TABLE $S_raw.gate AS SELECT 1 AS closed");
-    project.sql("CREATE FUNCTION $S_raw.pass() RETURNS int VOLATILE LANGUAGE plpgsql AS 'BEGIN WHILE EXISTS (SELECT FROM $S_raw.gate) LOOP PERFORM pg_sleep(0.05); END LOOP; RETURN 1; END'");
-    project.edit("models/a.sql", "v::INT AS v", "v::INT + $S_raw.pass() AS v");
-    project
-}
-
-fn wait_for_a_batch(project: &Project) {
-    wait_until("a batch runs", || {
-        project.json("status")["running"].as_array().unwrap().iter().any(|batch| batch["work"] == "load")
-    });
-}
-
-#[test]
-fn of_two_plans_one_wins_and_the_other_must_plan_again() {
-    let project = gated();
-    let slow = project.spawn("plan --auto-apply");
-    wait_for_a_batch(&project);
-    project.edit("models/a.sql", "$S_raw.pass()", "5");
-    project.mesh("plan --auto-apply");
-    slow.wait().exited(5).says("run `mesh plan` again");
-    assert_eq!(project.values("$S.b"), "6,6");
-}
-
-#[test]
-fn a_long_backfill_catches_up_and_never_blocks_run() {
-    let project = gated();
-    let plan = project.spawn("plan --auto-apply --execution-time 2025-03-03");
-    wait_for_a_batch(&project);
-    project.run("2025-03-05");
-    project.mesh("janitor --ignore-ttl");
-    assert_eq!(project.values("$S.b"), "1,1,1,1");
-    project.sql("DELETE FROM $S_raw.gate");
-    plan.wait().succeeded();
-    assert_eq!(project.values("$S.b"), "2,2,2,2");
-}
-
-#[test]
-fn a_killed_plan_is_finished_by_the_next_run_whatever_the_janitor_does() {
-    let project = gated();
-    let plan = project.spawn("plan --auto-apply --execution-time 2025-03-03");
-    wait_for_a_batch(&project);
-    drop(plan);
-    wait_until("its lease ends", || project.json("jobs")["jobs"][0]["state"] == "abandoned");
-    project.mesh("janitor --ignore-ttl");
-    assert_eq!(project.values("$S.b"), "1,1");
-    project.sql("DELETE FROM $S_raw.gate");
-    project.run("2025-03-04");
-    assert_eq!(project.values("$S.b"), "2,2,2");
-
-    // A view of the user's own keeps the old table from being dropped.
-    let old = project.sql("SELECT schemaname || '.' || tablename FROM pg_tables WHERE tablename LIKE '%b\\_\\_%' AND schemaname LIKE 'sqlmesh%'");
-    old.iter().enumerate().for_each(|(at, table)| {
-        _ = project.sql(&format!("CREATE VIEW $S_raw.mine{at} AS SELECT * FROM {table}"))
-    });
-    project.try_mesh("janitor --ignore-ttl").exited(1).says("could not drop");
-    project.run("2025-03-05");
-    assert_eq!(project.values("$S.b"), "2,2,2,2");
-}
-
-#[test]
-fn a_plan_warns_of_a_timestamp_that_is_filtered_by_dates() {
-    let project = project(Engine::DuckDb);
-    assert_eq!(project.json("plan")["warnings"], serde_json::json!([]));
-    project.sql("CREATE VIEW $S_raw.events AS SELECT d + INTERVAL 9 HOUR AS ts FROM $S_raw.source");
-    project.model("events", "kind VIEW", "SELECT ts FROM $S_raw.events");
-    for from in ["$S_raw.events", "$S.events"] {
-        project.model(
-            "c",
-            BY_DAY,
-            &format!("SELECT ts::DATE AS d FROM {from} WHERE ts BETWEEN @start_ds AND @end_ds"),
-        );
-        project.mesh("plan").says("drops each batch's last day").says("@start_dt");
-    }
-}
-
-#[test]
-fn that_warning_follows_a_column_through_any_number_of_unbuilt_models() {
-    let project = Project::new(Engine::DuckDb);
-    project.source("events", "SELECT TIMESTAMP '2025-03-01 09:00' AS seen, DATE '2025-03-01' AS d");
-    let columns = "seen AS passed, d + INTERVAL 1 HOUR AS computed, d::TIMESTAMP AS widened, seen::DATE AS d";
-    project.model("m0", "kind VIEW", &format!("SELECT {columns} FROM $S_raw.events"));
-    let reader = |name: &str, parent: usize, column: &str| {
-        let query = format!("SELECT * FROM $S.m{parent} WHERE {column} BETWEEN @start_ds AND @end_ds");
-        project.model(name, BY_DAY, &query);
-    };
-    (1..=250).for_each(|n| reader(&format!("m{n}"), n - 1, "d"));
-    let timestamps = ["computed", "passed", "widened"];
-    timestamps.iter().for_each(|column| reader(column, 250, column));
-    let plan = project.json("plan --execution-time 2025-03-02");
-    let warned =
-        plan["warnings"].as_array().unwrap().iter().map(|text| text.as_str().unwrap().split('`').nth(1));
-    assert_eq!(warned.collect::<Vec<_>>(), timestamps.map(Some));
-}
-
-#[test]
-fn explain_shows_the_sql_and_runs_none() {
-    let project = project(Engine::DuckDb);
-    project.model(
-        "c",
-        BY_DAY,
-        &format!("SELECT d, v FROM (SELECT d, sum(v) OVER () AS v FROM $S.a) {IN_RANGE}"),
-    );
-    let shown = project.mesh("plan --explain --execution-time 2025-03-03");
-    shown
-        .says("CREATE TABLE")
-        .says("INSERT INTO")
-        .says("first batch 2025-03-01")
-        .says("waits for all of shop.a")
-        .says("VIEW");
-    assert!(project.physical().is_empty());
-}
-
-#[test]
-fn diff_render_evaluate_and_table_diff_only_read() {
-    let project = project(Engine::DuckDb);
-    let evaluate = "evaluate shop.b --start 2025-03-07 --end 2025-03-08 --csv";
-    assert_eq!(project.mesh(evaluate).stdout, "d,v\n2025-03-07,1\n2025-03-08,1\n");
-    project.plan("2025-03-04");
-    project.edit("models/b.sql", "SELECT d, v", "SELECT d, IF(day(d) = 2, 9, v) AS v, 1 AS one");
-    project.mesh("diff prod").says("shop.b (breaking)");
-    project.mesh("render shop.b --start 2025-03-07 --end 2025-03-07").says("shop__a__").says("2025-03-07");
-    project.mesh("plan dev --auto-apply --start 2025-03-02");
-    project.try_mesh("table_diff prod:dev shop.b").exited(2).says("--on");
-    let diff = project.json("table_diff prod:dev shop.b --on d --show-sample");
-    let counts = ["same_rows", "changed_rows", "source_only_rows", "target_only_rows"]
-        .map(|key| diff[key].as_u64().unwrap());
-    assert_eq!((counts, &diff["added_columns"][0]["name"]), ([1, 1, 1, 0], &"one".into()));
-    assert_eq!(diff["sample"][1], serde_json::json!(["2025-03-02", "both", "1", "9"]));
 }
 
 #[test]

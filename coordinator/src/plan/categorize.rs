@@ -1,7 +1,7 @@
 //! One model's change: its category, and what that means for its table.
 
 use mesh_project::{Categorize, Change, Kind, Model};
-use mesh_sql::tokenize;
+use mesh_sql::significant;
 
 use super::Category;
 use crate::{Error, Result};
@@ -105,8 +105,7 @@ pub(super) fn can_alter(old: &Model, new: &Model) -> bool {
 
 /// Whether a table's name or alias stands alone as a value, as in `to_json(t)`.
 fn names_whole_rows(model: &Model) -> bool {
-    let tokens = tokenize(model.sample_query().unwrap_or_default(), model.dialect).unwrap_or_default();
-    let words: Vec<_> = tokens.iter().filter(|token| !token.is_trivia()).collect();
+    let words = significant(model.sample_query().unwrap_or_default(), model.dialect).unwrap_or_default();
     let mut relations = Vec::new();
     for start in (1..words.len()).filter(|at| words[at - 1].is_any(&["FROM", "JOIN"])) {
         let last =
@@ -123,10 +122,9 @@ fn names_whole_rows(model: &Model) -> bool {
 
 /// Whether a further column under `*` could change which rows come out, or what their values are.
 fn star_decides_rows(model: &Model) -> bool {
-    let Some(tokens) = model.sample_query().and_then(|sql| tokenize(sql, model.dialect).ok()) else {
+    let Some(words) = model.sample_query().and_then(|sql| significant(sql, model.dialect).ok()) else {
         return true;
     };
-    let words: Vec<_> = tokens.iter().filter(|token| !token.is_trivia()).collect();
     words.iter().any(|word| {
         word.is_any(&["DISTINCT", "UNION", "INTERSECT", "NATURAL", "PIVOT", "UNPIVOT", "COLUMNS", "STRUCT"])
     }) || words.windows(2).any(|pair| {

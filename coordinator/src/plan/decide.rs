@@ -233,7 +233,7 @@ impl Planner<'_> {
         let time = request.execution_time;
         let period_back = *self.default_starts.entry((model.cron.clone(), model.unit)).or_insert_with(|| {
             let tick = model.cron.last_tick(time);
-            model.unit.floor(model.cron.last_tick(tick - 1)).min(model.unit.add(model.unit.floor(tick), -1))
+            model.unit.floor(model.cron.last_tick(tick - 1)).min(model.unit.last_whole(tick).start)
         });
         let tables = self
             .parents(parents)
@@ -336,7 +336,7 @@ impl Planner<'_> {
                 && !(config.naming.dev_only && self.to_prod)
                 && (all || had || differs(proposed))
             {
-                proposed.view = Some(config.view_name(&model.name, &request.environment));
+                proposed.view = Some(config.naming.view(&model.name, &request.environment));
             }
         }
     }

@@ -108,7 +108,7 @@ impl Planner<'_> {
         let number = u64::from_str_radix(&digest[..10], 16).unwrap_or_default().to_string();
         let name = match (plain_name, model.physical_version.as_ref().filter(|_| !version.preview)) {
             (true, _) => model.name.clone(),
-            (false, pinned) => config.table_name(&model.name, pinned.unwrap_or(&number), version.preview),
+            (false, pinned) => config.naming.table(&model.name, pinned.unwrap_or(&number), version.preview),
         };
         if plain_name
             && ledger.tables.iter().any(|(id, table)| table.name == name && ledger.shapes.contains(id))

@@ -5,6 +5,7 @@ mod board;
 mod environments;
 mod failure;
 mod jobs;
+mod logs;
 mod metrics;
 mod status;
 
@@ -12,11 +13,12 @@ use mesh_state::{Class, Schedule};
 use mesh_time::{Millis, Range, RangeSet, civil};
 use serde::{Serialize, Serializer};
 
-pub use batches::{AttemptLog, BatchReport, Stage, StepLog, batches, describe_work, logs};
+pub use batches::{BatchReport, Stage, batches, describe_work};
 pub use board::{BoardRow, board};
 pub use environments::{EnvironmentReport, environments};
 pub use failure::failure_text;
 pub use jobs::{EventReport, JobReport, TableWork, events, jobs, table_work, time_left};
+pub use logs::{AttemptLog, StepLog, logs};
 pub use metrics::metrics;
 pub use status::{Condition, ModelStatus, Status, calendar, status};
 

@@ -1,15 +1,14 @@
-//! `before_all` and `after_all`, and signals: the user's code around a plan or run.
+//! `before_all` and `after_all`: the user's code around a plan or run.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use mesh_project::{Hooks, Stage};
-use mesh_state::{Ledger, Release, Version};
-use mesh_time::{Millis, Range, RangeSet, Unit};
+use mesh_state::Release;
+use mesh_time::{Millis, Unit};
 
 use super::Session;
 use crate::scene::{Parent, Scene};
-use crate::scripts::Setting;
 use crate::{Error, Result};
 
 impl Session {
@@ -34,7 +33,7 @@ impl Session {
                 workers: self.workers().clone(),
                 environment: environment.into(),
                 this: hooks.0.name.clone(),
-                range: Range::new(Unit::Day.add(Unit::Day.floor(time), -1), Unit::Day.floor(time)),
+                range: Unit::Day.last_whole(time),
                 execution_time: time,
                 stage,
                 incremental: false,
@@ -56,29 +55,5 @@ impl Session {
             )?;
         }
         Ok(())
-    }
-
-    /// The part of `ranges` that the model's signals hold back.
-    pub(super) async fn withheld(
-        &self,
-        version: &Version,
-        ranges: RangeSet,
-        at: (&Ledger, &Release, &str),
-        time: Millis,
-    ) -> Result<RangeSet> {
-        let (ledger, release, environment) = at;
-        let Some(range) = ranges.hull() else { return Ok(ranges) };
-        let setting = Setting {
-            ledger,
-            release,
-            environment,
-            shapes: &|table| ledger.shapes.get(&table).cloned(),
-            range,
-            execution_time: time,
-        };
-        let scene = self.scripts.scene(version, &setting).await?;
-        scene
-            .blocking(move |scene| Ok(ranges.minus(&scene.model.ready_ranges(&ranges, &scene.context())?)))
-            .await
     }
 }

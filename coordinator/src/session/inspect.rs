@@ -11,7 +11,7 @@ use super::Session;
 use super::draft::Draft;
 use crate::dispatch::Workers;
 use crate::plan::Request;
-use crate::scene::{Parent, Scene};
+use crate::scene::{Parent, Scene, describe};
 use crate::{Error, Result};
 
 /// Runs any statement, once, and needs no state. Casts and the like that SQLMesh forgives work too.
@@ -25,11 +25,7 @@ impl Session {
     /// The columns of a query, without running it.
     pub async fn describe(&self, gateway: Option<&str>, query: &str) -> Result<Vec<Column>> {
         let gateway = gateway.unwrap_or(self.config.gateway());
-        let describing = self.workers().read(|api| {
-            let (gateway, query) = (gateway.to_owned(), query.to_owned());
-            async move { api.describe(&gateway, &[], &query).await }
-        });
-        Ok(describing.await?.columns)
+        Ok(describe(self.workers(), gateway, &[], query).await?)
     }
 
     /// A model as its file has it now, over the tables that a plan would give it.

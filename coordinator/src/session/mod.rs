@@ -8,11 +8,13 @@ mod explain;
 mod hooks;
 mod inspect;
 mod janitor;
+mod location;
 mod lost_days;
 mod operate;
 mod planning;
 mod restate;
 mod run;
+mod signals;
 mod table_diff;
 mod takeover;
 
@@ -20,9 +22,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use mesh_connection::Connection;
 use mesh_project::Config;
-use mesh_sql::Dialect;
 use mesh_state::store::{Location, SqlStore, Store};
 use mesh_state::{JobOptions, Ledger, State};
 use mesh_time::Millis;
@@ -32,10 +32,12 @@ pub use conclude::Conclusion;
 pub use explain::Explanation;
 pub use inspect::fetch;
 pub use janitor::Cleanup;
+pub use location::forgets_its_tables;
 pub use run::RunRequest;
 pub use table_diff::{TableDiff, TableDiffRequest};
 pub use takeover::{SqlmeshExport, TakeOver};
 
+use self::location::{state_file, state_location};
 use crate::definitions::Definitions;
 use crate::dispatch::{Dispatcher, Event, Mission, Observer, Settings, Stop, Summary, Workers};
 use crate::scripts::SqlScripts;
@@ -148,16 +150,6 @@ impl Session {
         self.config.warehouse(self.config.gateway()).map_or(1, |warehouse| warehouse.concurrent_tasks)
     }
 
-    /// Where the state is, without credentials.
-    pub fn state_address(&self) -> Result<String> {
-        Ok(match (state_location(&self.config)?.0, self.config.state_connection()?) {
-            (Location::File(file), _) => format!("sqlite {}", file.display()),
-            (Location::Memory, _) => "in memory".into(),
-            (_, Some(connection)) => format!("postgres {}", connection.address()),
-            (_, None) => format!("postgres {}", self.config.connection(self.config.gateway())?.address()),
-        })
-    }
-
     pub fn job_options(&self, description: impl Into<String>, execution_time: Millis) -> JobOptions {
         JobOptions {
             execution_time,
@@ -184,43 +176,6 @@ impl Session {
     pub fn warn(&self, text: &str) {
         (self.dispatcher.observer)(Event::Warning(text));
     }
-}
-
-/// The state database, and the embedded database that it belongs to.
-fn state_location(config: &Config) -> Result<(Location, Option<PathBuf>)> {
-    let (named, dialect) = (config.state_connection()?, config.warehouse(config.gateway())?.dialect);
-    let beside_engine = named.is_none();
-    let connection = match named {
-        None if matches!(dialect, Dialect::DuckDb | Dialect::Postgres) => {
-            Some(config.connection(config.gateway())?)
-        }
-        named => named,
-    };
-    match connection {
-        Some(Connection::Postgres(postgres)) => {
-            Ok((Location::Postgres(postgres.url().expose().into()), None))
-        }
-        Some(Connection::DuckDb(duckdb)) => Ok(match duckdb.file() {
-            Some(file) => (Location::File(state_file(file)), beside_engine.then(|| file.into())),
-            None => (Location::Memory, None),
-        }),
-        _ => Err(Error::Usage(format!(
-            "gateway '{}' needs a `state_connection`: {dialect} cannot hold state\n  hint: add one with `type: postgres`, or with `type: duckdb` and a `database` file for one machine",
-            config.gateway()
-        ))),
-    }
-}
-
-/// The engine is a DuckDB with no file.
-pub fn forgets_its_tables(config: &Config) -> bool {
-    let Ok(Connection::DuckDb(duckdb)) = config.connection(config.gateway()) else { return false };
-    duckdb.catalogs.iter().all(|catalog| {
-        catalog.kind == "duckdb" && catalog.file.is_none() && catalog.location.expose().contains(":memory:")
-    })
-}
-
-fn state_file(database: &std::path::Path) -> PathBuf {
-    database.with_added_extension("mesh.sqlite")
 }
 
 /// With state in a file, all coordinators are on this machine, and a dead one need not be waited for.

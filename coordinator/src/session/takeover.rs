@@ -232,7 +232,7 @@ impl Session {
                 .is_none_or(|shown| shown.iter().any(|one| one.name == entry.name));
             let has_view =
                 shown && model.kind.has_table() && !(plain_names && plan.request.environment == PROD);
-            proposed.view = has_view.then(|| self.config.view_name(&model.name, &plan.request.environment));
+            proposed.view = has_view.then(|| self.config.naming.view(&model.name, &plan.request.environment));
         }
         Ok(tables)
     }

@@ -1,4 +1,4 @@
-//! Schemas and tables, with their properties and comments.
+//! Schemas and tables, with their properties.
 
 use mesh_connection::Warehouse;
 use mesh_project::{Kind, Model, Rendered, Template};
@@ -7,6 +7,7 @@ use mesh_sql::{Column, Dialect, TableName, tokenize};
 use regex::Regex;
 
 use crate::change::derived;
+use crate::comments::{column_comments, comments, description};
 use crate::format::{Format, Layout};
 use crate::target::qualified;
 use crate::write::generations;
@@ -88,7 +89,7 @@ pub(crate) fn create_schema(warehouse: &Warehouse, table: &TableName) -> Stateme
         Regex::new(&format!("^(?:{pattern})")).is_ok_and(|pattern| pattern.is_match(&table.schema))
     };
     let location = warehouse.schema_locations.iter().find(matches).map_or(String::new(), |(_, location)| {
-        let catalog = table.catalog.as_ref().or(warehouse.catalog.as_ref()).map_or("", String::as_str);
+        let catalog = warehouse.catalog_of(table).unwrap_or_default();
         let location = location.replace("@{schema_name}", &table.schema).replace("@{catalog_name}", catalog);
         format!(" WITH (location = {})", dialect.string(&location))
     });
@@ -238,44 +239,4 @@ fn properties(target: &Target, rendered: Option<&Rendered>) -> Result<String> {
     }
     let pairs = pairs.iter().map(|(key, value)| format!("{} = {value}", dialect.ident(key))).collect();
     Ok(comment + &clause("WITH", pairs))
-}
-
-/// A model's or a column's description, as a literal.
-pub(crate) fn description(warehouse: &Warehouse, model: &Model, column: Option<&Column>) -> Option<String> {
-    let dialect = warehouse.dialect;
-    let text = match column {
-        Some(column) => model.column_descriptions.get(&dialect.normalize(&column.name, true)),
-        None => model.description.as_ref(),
-    };
-    // Hive's metastore has room for 256 characters a column, and no line breaks.
-    let fit = |text: &String| match warehouse.has_transactions() {
-        true => text.clone(),
-        false => text.replace('\n', " ").chars().take(if column.is_some() { 256 } else { 4000 }).collect(),
-    };
-    text.filter(|_| warehouse.register_comments).map(|text| dialect.string(&fit(text)))
-}
-
-pub(crate) fn comments(
-    warehouse: &Warehouse,
-    model: &Model,
-    kind: &str,
-    name: &str,
-    columns: &[Column],
-) -> Vec<Statement> {
-    let own = description(warehouse, model, None)
-        .map(|text| Statement::Execute(format!("COMMENT ON {kind} {name} IS {text}")));
-    own.into_iter().chain(column_comments(warehouse, model, name, columns)).collect()
-}
-
-fn column_comments(
-    warehouse: &Warehouse,
-    model: &Model,
-    table: &str,
-    columns: &[Column],
-) -> impl Iterator<Item = Statement> {
-    columns.iter().filter_map(move |column| {
-        let (name, text) =
-            (warehouse.dialect.ident(&column.name), description(warehouse, model, Some(column))?);
-        Some(Statement::Execute(format!("COMMENT ON COLUMN {table}.{name} IS {text}")))
-    })
 }

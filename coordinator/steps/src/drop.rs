@@ -24,8 +24,7 @@ pub fn drop_tables(warehouse: &Warehouse, gateway: &str, tables: &[(TableName, b
         |tables: &[&TableName]| tables.iter().map(|table| Statement::Execute(drop("TABLE", table))).collect();
     steps.extend(staging.chunks(32).map(|tables| Step::new(gateway, "drop", together(tables))));
     for table in &tables {
-        let catalog = table.catalog.as_ref().or(warehouse.catalog.as_ref());
-        let connector = catalog.and_then(|catalog| warehouse.catalog_types.get(catalog));
+        let connector = warehouse.connector_of(table);
         if warehouse.has_transactions() || connector.is_some_and(|connector| connector != "hive") {
             steps.push(step(Statement::Execute(drop("TABLE", table))));
         } else {

@@ -24,8 +24,7 @@ impl Format {
         model: &Model,
         table: &TableName,
     ) -> std::result::Result<Format, String> {
-        let catalog = table.catalog.as_ref().or(warehouse.catalog.as_ref());
-        let connector = catalog.and_then(|catalog| warehouse.catalog_types.get(catalog));
+        let connector = warehouse.connector_of(table);
         let named = |name: &String| match name.to_lowercase().as_str() {
             "iceberg" => Some(Format::Iceberg),
             "delta" | "delta_lake" | "delta-lake" => Some(Format::Delta),

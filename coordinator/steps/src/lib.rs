@@ -7,6 +7,7 @@ mod alter;
 mod audit;
 mod change;
 mod columns;
+mod comments;
 mod convoy;
 mod create;
 mod deferred;

@@ -1,6 +1,6 @@
 //! Merges by a unique key: as a MERGE statement, and as a query of its outcome.
 
-use mesh_sql::{Token, tokenize};
+use mesh_sql::{Token, significant};
 
 use crate::change::{Keys, derived};
 use crate::{Result, Target, join};
@@ -115,8 +115,7 @@ fn all_columns(target: &Target) -> Vec<(String, String)> {
 }
 
 fn parse(target: &Target, sql: &str) -> Option<Vec<Clause>> {
-    let mut tokens = tokenize(sql, target.dialect()).ok()?;
-    tokens.retain(|token| !token.is_trivia());
+    let tokens = significant(sql, target.dialect()).ok()?;
     let text = |tokens: &[Token]| Some(sql[tokens.first()?.start..tokens.last()?.end()].to_owned());
     let tokens = match tokens.as_slice() {
         [open, inner @ .., _] if open.is("(") => inner,

@@ -3,7 +3,7 @@
 use mesh_connection::Warehouse;
 use mesh_project::Model;
 use mesh_proto::{Statement, Step};
-use mesh_sql::{Column, Dialect, TableName, tokenize};
+use mesh_sql::{Column, Dialect, TableName, significant, tokenize};
 
 use crate::{Error, Result, join};
 
@@ -105,8 +105,7 @@ impl Target<'_> {
 
     /// `expression`, with the table's columns in it read from `alias`.
     pub(crate) fn qualify(&self, expression: &str, alias: &str) -> String {
-        let Ok(tokens) = tokenize(expression, self.dialect()) else { return expression.to_owned() };
-        let words: Vec<_> = tokens.iter().filter(|token| !token.is_trivia()).collect();
+        let Ok(words) = significant(expression, self.dialect()) else { return expression.to_owned() };
         let mut sql = expression.to_owned();
         for (index, word) in words.iter().enumerate().rev() {
             let is_type_or_field = index > 0 && words[index - 1].is_any(&[".", "::", "as"]);

@@ -7,7 +7,8 @@ use mesh_project::{Kind, Model, Rendered, Source};
 use mesh_proto::{Statement, Step};
 use mesh_sql::{Column, Dialect, TableName};
 
-use crate::create::{comments, create_schema, description};
+use crate::comments::{comments, description};
+use crate::create::create_schema;
 use crate::drop::drop_view;
 use crate::format::Format;
 use crate::target::name_sql;

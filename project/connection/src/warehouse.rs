@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::path::Path;
 
-use mesh_sql::Dialect;
+use mesh_sql::{Dialect, TableName};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -65,6 +65,15 @@ impl Warehouse {
         warehouse.register_comments = settings.flag("register_comments")?.unwrap_or(true);
         warehouse.schema_locations = settings.pairs("schema_location_mapping")?;
         Ok(warehouse)
+    }
+
+    pub fn catalog_of<'a>(&'a self, table: &'a TableName) -> Option<&'a str> {
+        table.catalog.as_deref().or(self.catalog.as_deref())
+    }
+
+    /// The connector of a table's catalog, where it is known.
+    pub fn connector_of(&self, table: &TableName) -> Option<&String> {
+        self.catalog_types.get(self.catalog_of(table)?)
     }
 
     /// Whether several statements can commit as one.

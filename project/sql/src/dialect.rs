@@ -29,6 +29,11 @@ impl Dialect {
         }
     }
 
+    /// The type of text of any length.
+    pub fn text_type(self) -> &'static str {
+        if self == Dialect::Spark { "STRING" } else { "VARCHAR" }
+    }
+
     /// `name` as a quoted identifier.
     pub fn ident(self, name: &str) -> String {
         match self {

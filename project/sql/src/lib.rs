@@ -26,5 +26,5 @@ pub use error::{Error, Result};
 pub use filters::{Bound, Comparison, Shift, TimePart, column_bounds};
 pub use name::{Column, Relation, TableName};
 pub use tables::{TableRef, replace_tables, table_references};
-pub use token::{Token, TokenKind, canonical, split_statements, tokenize};
+pub use token::{Token, TokenKind, canonical, significant, split_statements, tokenize};
 pub use translate::{translate, translate_type, translate_with};

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Dialect, Error, Result, tokenize};
+use crate::{Dialect, Error, Result, significant};
 
 /// A table's name, in normalized parts. `schema` is empty when the name was written without one.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -22,8 +22,7 @@ impl TableName {
     /// Reads `name`, `schema.name` or `catalog.schema.name`, each part quoted or not.
     pub fn parse(text: &str, dialect: Dialect) -> Result<TableName> {
         let invalid = || Error::new(format!("`{text}` is not a table name; write it as schema.table"));
-        let mut tokens = tokenize(text, dialect).map_err(|_| invalid())?;
-        tokens.retain(|token| !token.is_trivia());
+        let tokens = significant(text, dialect).map_err(|_| invalid())?;
         let parts: Option<Vec<String>> = tokens
             .split(|token| token.is("."))
             .map(|part| if let [token] = part { token.name(dialect) } else { None })

@@ -123,6 +123,13 @@ pub fn tokenize(sql: &str, dialect: Dialect) -> Result<Vec<Token<'_>>> {
     Ok(tokens)
 }
 
+/// The tokens that are neither space nor comments.
+pub fn significant(sql: &str, dialect: Dialect) -> Result<Vec<Token<'_>>> {
+    let mut tokens = tokenize(sql, dialect)?;
+    tokens.retain(|token| !token.is_trivia());
+    Ok(tokens)
+}
+
 /// The kind and length of the token that `rest` starts with. No length means that it has no end.
 fn scan(rest: &str, dialect: Dialect, after_name: bool) -> (TokenKind, Option<usize>) {
     let bytes = rest.as_bytes();

@@ -184,11 +184,7 @@ impl Arguments {
     }
 
     fn as_text(&self) -> String {
-        format!(
-            "CAST({} AS {})",
-            self.column(),
-            if self.engine == Dialect::Spark { "STRING" } else { "VARCHAR" }
-        )
+        format!("CAST({} AS {})", self.column(), self.engine.text_type())
     }
 
     fn finds(&self, value: &str, pattern: &str) -> String {

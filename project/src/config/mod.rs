@@ -2,25 +2,24 @@
 
 mod keys;
 mod naming;
+mod root;
 mod sources;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use globset::{Glob, GlobSet, GlobSetBuilder};
 use mesh_connection::{Connection, Warehouse};
-use mesh_sql::{Dialect, TableName};
-use regex::Regex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use keys::Block;
 pub use naming::{Naming, SuffixTarget, TableNaming};
+pub use root::Root;
 use sources::Settings;
 pub use sources::Variables;
-pub(crate) use sources::{merge, require_set, unset};
+pub(crate) use sources::{FILES, merge, require_set, unset};
 
-use crate::{Body, Error, Kind, Model, Result, Template, syntax};
+use crate::{Body, Error, Kind, Model, Result, Template};
 
 /// With several projects, the first one's settings hold for everything but their models.
 #[derive(Clone, Debug, Default)]
@@ -40,27 +39,6 @@ pub struct Config {
     gateway: String,
     settings: Settings,
     ci_connection: Option<mesh_connection::Secret>,
-}
-
-/// One project's folder, and the settings that apply to its models.
-#[derive(Clone, Debug)]
-pub struct Root {
-    pub path: PathBuf,
-    pub project: String,
-    pub dialect: Dialect,
-    pub model_defaults: Map<String, Value>,
-    /// Those of the chosen gateway, with lower-case names.
-    pub variables: BTreeMap<String, Value>,
-    pub is_dbt: bool,
-    /// What stands under the `dbt` key.
-    pub dbt: Value,
-    pub(crate) config_file: String,
-    pub(crate) ignored: GlobSet,
-    pub(crate) infer_names: bool,
-    pub(crate) time_column_format: Option<String>,
-    pub(crate) before_all: Vec<String>,
-    pub(crate) after_all: Vec<String>,
-    settings: Settings,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -117,7 +95,7 @@ impl Config {
         config.read_environments(&top)?;
         config.read_plan(&top.block("plan")?)?;
         let warehouse = config.warehouse(&config.gateway)?;
-        config.naming = naming(&top, &warehouse)?;
+        config.naming = Naming::read(&top, &warehouse)?;
         for (path, settings) in folders {
             let root = Root::read(path, settings, &config.gateway, warehouse.dialect, &mut config.no_effect)?;
             if config.roots.iter().any(|other| other.project == root.project) {
@@ -147,7 +125,7 @@ impl Config {
             gateway["state_connection"] = Value::Null;
         }
         gateway["connection"] = connection.into();
-        self.naming = naming(&Block::top(&self.settings), &self.warehouse(&self.gateway)?)?;
+        self.naming = Naming::read(&Block::top(&self.settings), &self.warehouse(&self.gateway)?)?;
         Ok(self)
     }
 
@@ -196,6 +174,11 @@ impl Config {
         self.parse_connection(gateway, "test_connection")
     }
 
+    /// The folder of the project that a model is from.
+    pub(crate) fn root_of(&self, model: &Model) -> &Path {
+        self.roots.iter().find(|root| root.project == model.project).map_or(&self.root, |root| &root.path)
+    }
+
     pub fn categorize(&self, model: &Model) -> Categorize {
         let source = match (&model.kind, &model.body) {
             (Kind::Seed(_), _) => "seed",
@@ -204,14 +187,6 @@ impl Config {
             _ => "sql",
         };
         self.plan.auto_categorize_changes.get(source).copied().unwrap_or_default()
-    }
-
-    pub fn table_name(&self, model: &TableName, version: &str, preview: bool) -> TableName {
-        self.naming.table(model, version, preview)
-    }
-
-    pub fn view_name(&self, model: &TableName, environment: &str) -> TableName {
-        self.naming.view(model, environment)
     }
 
     /// The block that holds a connection, its key there, and its value.
@@ -328,100 +303,4 @@ fn with_gateways(mut settings: Settings) -> Settings {
             std::mem::take(map).into_iter().map(|(name, gateway)| (name.to_lowercase(), gateway)).collect();
     }
     settings
-}
-
-fn naming(top: &Block, warehouse: &Warehouse) -> Result<Naming> {
-    let mapping = |key, pattern: fn(&str) -> String| -> Result<Vec<(Regex, String)>> {
-        let block = top.block(key)?;
-        let entry = |(from, _): (&String, _)| {
-            let regex =
-                Regex::new(&pattern(from)).map_err(|_| block.expected(from, "under a regular expression"))?;
-            Ok((regex, block.text(from)?.ok_or_else(|| block.expected(from, "a name"))?))
-        };
-        block.entries().map(entry).collect()
-    };
-    let overrides = mapping("physical_schema_override", |name| format!("^{}$", regex::escape(name)))?;
-    let mode = top.text("virtual_environment_mode")?.map(|mode| mode.to_lowercase());
-    if mode.as_ref().is_some_and(|mode| mode != "full" && mode != "dev_only") {
-        return Err(top.expected("virtual_environment_mode", "full or dev_only"));
-    }
-    Ok(Naming {
-        tables: top.choice("physical_table_naming_convention", "schema_and_table, table_only or hash_md5")?,
-        suffix_target: top.choice("environment_suffix_target", "schema, table or catalog")?,
-        physical_schemas: [mapping("physical_schema_mapping", str::to_owned)?, overrides].concat(),
-        environment_catalogs: mapping("environment_catalog_mapping", str::to_owned)?,
-        dev_only: mode.is_some_and(|mode| mode == "dev_only"),
-        default_catalog: warehouse.catalog.clone(),
-        longest_name: (warehouse.dialect == Dialect::Postgres).then_some(63),
-    })
-}
-
-impl Root {
-    fn read(
-        path: PathBuf,
-        settings: Settings,
-        gateway: &str,
-        engine: Dialect,
-        no_effect: &mut Vec<String>,
-    ) -> Result<Root> {
-        let top = Block::top(&settings);
-        top.check(&keys::TOP, no_effect)?;
-        top.block("variables")?;
-        top.block("model_naming")?.check(&keys::MODEL_NAMING, no_effect)?;
-        let (mut defaults, mut dialect) = (json!({}), engine);
-        for block in
-            [top.block("model_defaults")?, top.block("gateways")?.block(gateway)?.block("model_defaults")?]
-        {
-            block.check(&keys::MODEL_DEFAULTS, no_effect)?;
-            block.parsed("start", |text| Ok(mesh_time::parse_time(text, mesh_time::now())?))?;
-            block.parsed("cron", |text| Ok(mesh_time::Cron::parse(text, None)?))?;
-            dialect = block.parsed("dialect", syntax::dialect)?.unwrap_or(dialect);
-            let named = |(key, value): (&String, &Value)| {
-                (key.to_lowercase().trim_end_matches('_').to_owned(), value.clone())
-            };
-            merge(&mut defaults, block.entries().map(named).collect());
-        }
-        let mut root = Root {
-            is_dbt: path.join("dbt_project.yml").is_file(),
-            dbt: top.get("dbt").cloned().unwrap_or_default(),
-            project: top.text("project")?.unwrap_or_default(),
-            dialect,
-            model_defaults: defaults.as_object().cloned().unwrap_or_default(),
-            variables: BTreeMap::new(),
-            config_file: settings.file.clone(),
-            ignored: ignored(&top, &path)?,
-            infer_names: top.block("model_naming")?.flag("infer_names")?.unwrap_or(false),
-            time_column_format: top.text("time_column_format")?,
-            before_all: top.list("before_all")?,
-            after_all: top.list("after_all")?,
-            path,
-            settings,
-        };
-        root.variables = root.variables_on(gateway);
-        Ok(root)
-    }
-
-    pub(crate) fn variables_on(&self, gateway: &str) -> BTreeMap<String, Value> {
-        let values = &self.settings.values;
-        let lists = [
-            values.get("variables"),
-            values["gateways"].get(gateway).and_then(|block| block.get("variables")),
-        ];
-        let listed = lists.into_iter().filter_map(|list| list?.as_object()).flatten();
-        listed
-            .map(|(name, value)| (name.to_lowercase(), value.clone()))
-            .chain([("gateway".into(), gateway.into())])
-            .collect()
-    }
-}
-
-/// A pattern matches at the end of a path, as in Python's `pathlib`.
-fn ignored(top: &Block, root: &Path) -> Result<GlobSet> {
-    let invalid = |error| top.locate(&["ignore_patterns"], Error::new(error));
-    let mut globs = GlobSetBuilder::new();
-    for pattern in top.list("ignore_patterns")? {
-        let pattern = crate::files::relative(root, Path::new(&pattern));
-        globs.add(Glob::new(&format!("**/{pattern}")).map_err(invalid)?);
-    }
-    globs.build().map_err(invalid)
 }

@@ -1,9 +1,11 @@
 //! The names of physical tables, and of the views that environments show them through.
 
-use mesh_sql::TableName;
+use mesh_connection::Warehouse;
+use mesh_sql::{Dialect, TableName};
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 
+use super::keys::Block;
 use crate::fingerprint::digest;
 use crate::{Error, Model, Result};
 
@@ -42,6 +44,33 @@ pub enum SuffixTarget {
 }
 
 impl Naming {
+    pub(super) fn read(top: &Block, warehouse: &Warehouse) -> Result<Naming> {
+        let mapping = |key, pattern: fn(&str) -> String| -> Result<Vec<(Regex, String)>> {
+            let block = top.block(key)?;
+            let entry = |(from, _): (&String, _)| {
+                let regex = Regex::new(&pattern(from))
+                    .map_err(|_| block.expected(from, "under a regular expression"))?;
+                Ok((regex, block.text(from)?.ok_or_else(|| block.expected(from, "a name"))?))
+            };
+            block.entries().map(entry).collect()
+        };
+        let overrides = mapping("physical_schema_override", |name| format!("^{}$", regex::escape(name)))?;
+        let mode = top.text("virtual_environment_mode")?.map(|mode| mode.to_lowercase());
+        if mode.as_ref().is_some_and(|mode| mode != "full" && mode != "dev_only") {
+            return Err(top.expected("virtual_environment_mode", "full or dev_only"));
+        }
+        Ok(Naming {
+            tables: top
+                .choice("physical_table_naming_convention", "schema_and_table, table_only or hash_md5")?,
+            suffix_target: top.choice("environment_suffix_target", "schema, table or catalog")?,
+            physical_schemas: [mapping("physical_schema_mapping", str::to_owned)?, overrides].concat(),
+            environment_catalogs: mapping("environment_catalog_mapping", str::to_owned)?,
+            dev_only: mode.is_some_and(|mode| mode == "dev_only"),
+            default_catalog: warehouse.catalog.clone(),
+            longest_name: (warehouse.dialect == Dialect::Postgres).then_some(63),
+        })
+    }
+
     pub fn table(&self, model: &TableName, version: &str, preview: bool) -> TableName {
         let model = &with_schema(model);
         let schema = first_match(&self.physical_schemas, &model.schema)

@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 
 use crate::{Error, Result, dbt, files, macros, python, yaml};
 
-const FILES: [&str; 4] = ["config.yaml", "config.yml", "sqlmesh.yaml", "sqlmesh.yml"];
+pub(crate) const FILES: [&str; 4] = ["config.yaml", "config.yml", "sqlmesh.yaml", "sqlmesh.yml"];
 /// An unset variable's name stands between these, until something uses the value.
 const UNSET: (&str, &str) = ("__unset_env_var__", "__end__");
 /// Stands for a value that could break out of its YAML scalar, while the YAML is parsed.

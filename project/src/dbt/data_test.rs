@@ -63,9 +63,7 @@ pub fn attach(
         (&table.entry, Wanted::Source { source: table.source.clone(), table: table.entry.name.clone() }, None)
     });
     let declared = in_order(on_nodes.chain(on_sources).collect::<Vec<_>>(), |(entry, subject, owner)| {
-        let contracted = owner.is_some_and(|at| {
-            graph.nodes[at].config.get("contract").is_some_and(|contract| contract["enforced"] == true)
-        });
+        let contracted = owner.is_some_and(|at| graph.nodes[at].config.enforces_contract());
         let tests = declarations(entry, contracted).into_iter().map(|(test, column, is_constraint)| {
             generic(&test, column, is_constraint, entry, &subject, workspace)
         });

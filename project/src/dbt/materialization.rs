@@ -9,10 +9,10 @@ use super::graph::Graph;
 use super::jinja::{Json, Scope};
 use super::loader::Workspace;
 use super::node::{Node, Resource};
-use super::settings::{Layered, items, members};
+use super::settings::{Layered, column_name, items, members};
 use super::template::{Role, Template};
-use super::{contract, seed};
-use crate::{Body, Error, Kind, Model, OnChange, Result, Scd2, Scd2By, syntax, yaml};
+use super::{contract, seed, snapshot};
+use crate::{Body, Error, Kind, Model, OnChange, Result, yaml};
 
 /// Settings of dbt and its adapters that would change what is stored, or where.
 const UNSUPPORTED: [&str; 8] = [
@@ -34,7 +34,7 @@ pub fn model(node: &Node, workspace: &Workspace, graph: &Graph) -> Result<Model>
     let relations = graph.relations(&node.wanted, node.package, workspace)?;
     let kind = match node.resource {
         Resource::Seed => Kind::Seed(Default::default()),
-        Resource::Snapshot => Kind::Scd2(history(config, dialect)?),
+        Resource::Snapshot => Kind::Scd2(snapshot::history(config, dialect)?),
         _ => kind(config, dialect)?,
     };
     let mut model = workspace.blank(node.relation.table_name(dialect), kind)?;
@@ -65,7 +65,7 @@ pub fn model(node: &Node, workspace: &Workspace, graph: &Graph) -> Result<Model>
         seed::inspect(&mut model, config, &workspace.root.path)?;
         return Ok(model);
     }
-    if config.get("contract").is_some_and(|contract| contract["enforced"] == true) {
+    if config.enforces_contract() {
         model.columns = Some(contract::columns(node, dialect)?);
     }
     let role = match model.kind {
@@ -76,7 +76,7 @@ pub fn model(node: &Node, workspace: &Workspace, graph: &Graph) -> Result<Model>
     let mut query = Template::new(&node.code, &scope, role)?;
     model.reads_itself = role != Role::Query && query.reads(&model);
     if let Kind::Scd2(history) = &model.kind {
-        query = with_snapshot_columns(query, history, config, dialect);
+        query = snapshot::with_columns(query, history, config, dialect);
     }
     model.body = Body::Query(crate::Template::Dbt(query));
     exclude_from_merge(&mut model, config)?;
@@ -90,7 +90,7 @@ pub fn model(node: &Node, workspace: &Workspace, graph: &Graph) -> Result<Model>
 }
 
 fn kind(config: &Layered, dialect: Dialect) -> Result<Kind> {
-    let unique_key = unique_key(config, dialect)?;
+    let unique_key = config.unique_key(dialect)?;
     let default =
         if matches!(dialect, Dialect::DuckDb | Dialect::Postgres) { "delete+insert" } else { "append" };
     let strategy = config
@@ -151,17 +151,6 @@ fn kind(config: &Layered, dialect: Dialect) -> Result<Kind> {
     })
 }
 
-/// dbt pastes a key into SQL, so one string may list several.
-fn unique_key(config: &Layered, dialect: Dialect) -> Result<Vec<String>> {
-    let mut key = Vec::new();
-    for written in config.list("unique_key") {
-        let parts: Vec<_> =
-            syntax::split(&syntax::tokens(&written, dialect)?, ",").into_iter().map(syntax::join).collect();
-        key.extend(if parts.len() > 1 { parts } else { vec![written] });
-    }
-    Ok(key)
-}
-
 /// The names of the query's columns, where its text tells all of them.
 fn output_names(model: &mut Model) -> Result<Option<Vec<String>>> {
     model.analyze()?;
@@ -194,91 +183,6 @@ fn exclude_from_merge(model: &mut Model, config: &Layered) -> Result<()> {
         *when_matched = Some(update(&names.iter().map(|name| dialect.ident(name)).collect::<Vec<_>>()));
     }
     Ok(())
-}
-
-fn column_name(written: &str, dialect: Dialect) -> String {
-    mesh_sql::TableName::parse(written, dialect).map_or(written.to_owned(), |parsed| parsed.name)
-}
-
-fn snapshot_column(config: &Layered, default: &str) -> String {
-    config
-        .get("snapshot_meta_column_names")
-        .and_then(|names| names[default].as_str())
-        .unwrap_or(default)
-        .to_lowercase()
-}
-
-fn history(config: &Layered, dialect: Dialect) -> Result<Scd2> {
-    config.need("unique_key", "a snapshot")?;
-    let by = match &*config.need("strategy", "a snapshot")? {
-        "timestamp" => {
-            config.need("updated_at", "the `timestamp` strategy")?;
-            Scd2By::Time {
-                updated_at: snapshot_column(config, "dbt_updated_at"),
-                updated_at_as_valid_from: true,
-            }
-        }
-        "check" if config.need("check_cols", "the `check` strategy")? == "all" => Scd2By::Column {
-            columns: None,
-            execution_time_as_valid_from: true,
-            updated_at: config.text("updated_at").map(|column| column_name(&column, dialect)),
-        },
-        "check" => Scd2By::Column {
-            columns: Some(config.list("check_cols")),
-            execution_time_as_valid_from: true,
-            updated_at: Some(snapshot_column(config, "dbt_updated_at")),
-        },
-        other => {
-            return Err(Error::new(format!("the snapshot strategy `{other}` is not supported"))
-                .hint("use timestamp or check"));
-        }
-    };
-    let invalidate_hard_deletes = match config.text("hard_deletes").as_deref() {
-        None => config.flag("invalidate_hard_deletes")?.unwrap_or(false),
-        Some("ignore") => false,
-        Some("invalidate") => true,
-        Some(other) => {
-            return Err(Error::new(format!(
-                "`hard_deletes` may be ignore or invalidate; `{other}` is not supported"
-            )));
-        }
-    };
-    Ok(Scd2 {
-        unique_key: unique_key(config, dialect)?,
-        valid_from: snapshot_column(config, "dbt_valid_from"),
-        valid_to: snapshot_column(config, "dbt_valid_to"),
-        time_data_type: if dialect == Dialect::Trino { "TIMESTAMP(6)" } else { "TIMESTAMP" }.to_owned(),
-        invalidate_hard_deletes,
-        by,
-    })
-}
-
-/// Adds `dbt_scd_id` and `dbt_updated_at`, unless every column is compared: they would always differ.
-fn with_snapshot_columns(query: Template, history: &Scd2, config: &Layered, dialect: Dialect) -> Template {
-    if matches!(history.by, Scd2By::Column { columns: None, .. }) {
-        return query;
-    }
-    let updated_at = config
-        .text("updated_at")
-        .unwrap_or_else(|| format!("cast(current_timestamp as {})", history.time_data_type));
-    let text = if dialect == Dialect::Spark { "string" } else { "varchar" };
-    let parts = history
-        .unique_key
-        .iter()
-        .chain([&updated_at])
-        .map(|part| format!("coalesce(cast({part} as {text}), '')"));
-    let joined = parts.collect::<Vec<_>>().join(" || '|' || ");
-    let id = if dialect == Dialect::Trino {
-        format!("lower(to_hex(md5(to_utf8({joined}))))")
-    } else {
-        format!("md5({joined})")
-    };
-    let [id_column, column] =
-        ["dbt_scd_id", "dbt_updated_at"].map(|column| dialect.ident(&snapshot_column(config, column)));
-    query.wrapped(
-        &format!("select *, {id} as {id_column}, {updated_at} as {column} from (\n"),
-        "\n) as snapshot_query",
-    )
 }
 
 fn describe(model: &mut Model, node: &Node) {

@@ -16,6 +16,7 @@ mod profile;
 mod properties;
 mod seed;
 mod settings;
+mod snapshot;
 mod template;
 mod unit_test;
 

@@ -1,9 +1,10 @@
 //! A resource's `config`: how its layers combine, and how its values are read.
 
+use mesh_sql::{Dialect, TableName};
 use serde_json::json;
 
 use super::jinja::{Json, Settings};
-use crate::{Error, Result, yaml};
+use crate::{Error, Result, syntax, yaml};
 
 /// A later layer adds to these lists, and to these maps. It replaces anything else.
 const LISTS: [&str; 3] = ["pre_hook", "post_hook", "tags"];
@@ -66,6 +67,23 @@ impl Layered {
         self.get(key).into_iter().flat_map(items).map(yaml::plain).collect()
     }
 
+    /// dbt pastes a key into SQL, so one string may list several.
+    pub fn unique_key(&self, dialect: Dialect) -> Result<Vec<String>> {
+        let mut key = Vec::new();
+        for written in self.list("unique_key") {
+            let parts: Vec<_> = syntax::split(&syntax::tokens(&written, dialect)?, ",")
+                .into_iter()
+                .map(syntax::join)
+                .collect();
+            key.extend(if parts.len() > 1 { parts } else { vec![written] });
+        }
+        Ok(key)
+    }
+
+    pub fn enforces_contract(&self) -> bool {
+        self.get("contract").is_some_and(|contract| contract["enforced"] == true)
+    }
+
     pub fn is_enabled(&self) -> Result<bool> {
         Ok(self.flag("enabled")?.unwrap_or(true))
     }
@@ -82,4 +100,8 @@ pub fn items(value: &Json) -> std::slice::Iter<'_, Json> {
 
 pub fn members(value: &Json) -> impl Iterator<Item = (&String, &Json)> {
     value.as_object().into_iter().flatten()
+}
+
+pub fn column_name(written: &str, dialect: Dialect) -> String {
+    TableName::parse(written, dialect).map_or(written.to_owned(), |parsed| parsed.name)
 }

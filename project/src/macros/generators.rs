@@ -190,7 +190,7 @@ fn surrogate_key(expander: &mut Expander, mut arguments: Arguments) -> Result<Ex
     if fields.is_empty() {
         return Err(Error::new("it needs at least one field"));
     }
-    let text = if dialect == Dialect::Spark { "STRING" } else { "VARCHAR" };
+    let text = dialect.text_type();
     let part = |field| format!("COALESCE(CAST({field} AS {text}), '_sqlmesh_surrogate_key_null_')");
     let joined = fields.iter().map(part).collect::<Vec<_>>().join(" || '|' || ");
     let function = syntax::plain(&function, dialect).to_uppercase();

@@ -42,11 +42,7 @@ pub struct Seed {
 /// The seed's text. Every piece that it gives is as it was when the model was loaded.
 pub fn read_text(model: &Model, config: &Config) -> Result<Pieces<'static>> {
     let seed = of(model)?;
-    let root = config
-        .roots
-        .iter()
-        .find(|root| root.project == model.project)
-        .map_or(&config.root, |root| &root.path);
+    let root = config.root_of(model);
     let path = root.join(&seed.path);
     let changed =
         Error::new("the file has changed since the project was read").in_file(&seed.path).hint("plan again");

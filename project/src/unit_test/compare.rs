@@ -1,6 +1,6 @@
 //! Whether a query gave the rows that a test expects, and if not, a table of the differences.
 
-use mesh_sql::{Column, Dialect};
+use mesh_sql::Column;
 use serde_json::Value;
 
 use super::Engine;
@@ -45,7 +45,7 @@ pub(super) fn compare(mut expectation: Expectation, actual: Rows, engine: Engine
         actual.rows.iter().map(|row| compared.iter().map(|&at| text(&row[at])).collect()).collect();
 
     // The engine spells the expected values as it does its own. Numbers stay text, which no cast can round.
-    let text_type = if engine.dialect == Dialect::Spark { "STRING" } else { "VARCHAR" };
+    let text_type = engine.dialect.text_type();
     let spelled = |column: &Column| {
         Column::new(&column.name, if is_numeric(&column.data_type) { text_type } else { &column.data_type })
     };

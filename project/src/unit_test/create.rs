@@ -33,11 +33,7 @@ pub fn create(
     engine: Engine,
 ) -> Result<PathBuf> {
     let model = project.find(&new.model)?;
-    let root = config
-        .roots
-        .iter()
-        .find(|root| root.project == model.project)
-        .map_or(&config.root, |root| &root.path);
+    let root = config.root_of(model);
     let name = new
         .name
         .clone()
@@ -83,7 +79,7 @@ pub fn create(
         gateway: None,
         path,
         line: 1,
-        root: root.clone(),
+        root: root.to_owned(),
         body,
         text: "".into(),
         variant: None,

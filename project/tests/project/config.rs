@@ -120,9 +120,9 @@ fn naming_settings_shape_tables_and_views() {
         let config = config(folder(&[("config.yaml", text)]).path(), &[]).unwrap();
         format!(
             "{} {} {}",
-            config.table_name(&model, "7", true),
-            config.view_name(&model, "prod"),
-            config.view_name(&model, "dev")
+            config.naming.table(&model, "7", true),
+            config.naming.view(&model, "prod"),
+            config.naming.view(&model, "dev")
         )
     };
     assert_eq!(names(""), "sqlmesh__shop.shop__orders__7__dev shop.orders shop__dev.orders");
@@ -140,7 +140,7 @@ fn long_names_keep_their_versions_apart_on_postgres() {
     let config =
         config(folder(&[("config.yaml", GATEWAYS)]).path(), &[("SQLMESH__DEFAULT_GATEWAY", "prod")]).unwrap();
     let [one, two] = ["1", "2"]
-        .map(|version| config.table_name(&TableName::new(None, "s", &"n".repeat(70)), version, true).name);
+        .map(|version| config.naming.table(&TableName::new(None, "s", &"n".repeat(70)), version, true).name);
     assert!(one != two && one.len() == 63);
 
     let view = |name: &str, environment| {

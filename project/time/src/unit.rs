@@ -72,6 +72,12 @@ impl Unit {
         moved.clamp(Range::ALL.start, Range::ALL.end)
     }
 
+    /// The last interval that has ended by `time`.
+    pub fn last_whole(self, time: Millis) -> Range {
+        let end = self.floor(time);
+        Range::new(self.add(end, -1), end)
+    }
+
     /// The whole intervals that `range` touches.
     pub fn outward(self, range: Range) -> Range {
         if range.is_empty() { range } else { Range::new(self.floor(range.start), self.ceil(range.end)) }

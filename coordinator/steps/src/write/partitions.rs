@@ -42,7 +42,7 @@ pub fn replace(target: &Target, columns: &[Column], old: &Old, rows: &str) -> Re
         "SELECT {names}, CASE WHEN {is_old} THEN 0 ELSE 1 END AS mesh_stays FROM {table} AS target{within}\n\
          UNION ALL\nSELECT {names}, 1 FROM {new}"
     );
-    let text = if target.dialect() == Dialect::Spark { "string" } else { "varchar" };
+    let text = target.dialect().text_type().to_lowercase();
     let values = join(columns, ", ", |column| format!("CAST({} AS {text})", target.ident(column)));
     let emptied = format!(
         "SELECT {values} FROM {} GROUP BY {names} HAVING max(mesh_stays) = 0",
@@ -67,8 +67,7 @@ pub fn overwrite(target: &Target, rows: &str) -> Step {
         let session = vec![("spark.sql.sources.partitionOverwriteMode".to_owned(), "dynamic".to_owned())];
         return Step { session, ..target.step("publish", vec![Statement::Execute(sql)]) };
     }
-    let catalog =
-        target.table.catalog.as_ref().or(target.warehouse.catalog.as_ref()).cloned().unwrap_or_default();
+    let catalog = target.warehouse.catalog_of(target.table).unwrap_or_default();
     Step {
         session: vec![(format!("{catalog}.insert_existing_partitions_behavior"), "OVERWRITE".to_owned())],
         ..target.step("publish", vec![Statement::Execute(target.insert(&target.sql(), rows))])

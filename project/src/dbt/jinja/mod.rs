@@ -162,11 +162,15 @@ pub fn render(code: &Code, scope: &Arc<Scope>, occasion: Occasion) -> (Result<Js
     let outcome = run.render(code, &scope.package, Vec::new()).and_then(|value| values::to_json(&value));
     let mut record = std::mem::take(&mut *lock(&run.record));
     let outcome = outcome.map_err(|error| {
-        let cause = error.detail().map_or_else(|| error.kind().to_string(), str::to_owned);
+        let cause = cause_of(&error);
         let place = record.failed_in.take().map(|place| format!(" (in {place})")).unwrap_or_default();
         Error::new(cause + &place).in_file(&code.path).at_line(code.line_of(&error))
     });
     (outcome, record)
+}
+
+fn cause_of(error: &minijinja::Error) -> String {
+    error.detail().map_or_else(|| error.kind().to_string(), str::to_owned)
 }
 
 /// Renders the strings in YAML, but for those under the `verbatim` keys. A string that is one
@@ -367,7 +371,7 @@ impl Object for Bound {
                 lock(&self.run.record).failed_in.get_or_insert_with(place);
             }
             // A fresh error takes the line of the call.
-            fail(error.detail().map_or_else(|| error.kind().to_string(), str::to_owned))
+            fail(cause_of(&error))
         })
     }
 }

@@ -1,16 +1,11 @@
-//! Lays out model and audit files. Only space and the case of reserved words change.
+//! Where a statement gets its spaces, line breaks and capitals.
 
-use std::path::{Path, PathBuf};
+use mesh_sql::{Token, TokenKind};
 
-use mesh_sql::{Dialect, Token, TokenKind, canonical};
-
-use crate::definition::{Piece, Role, cut};
-use crate::{Config, Error, Result, files, syntax};
-
-/// A bracket or a CASE that is wider than this, with its indent, is broken into lines.
-const WIDTH: usize = 80;
-const MAX_DEPTH: usize = 128;
-const MAX_PASSES: usize = 8;
+use super::WIDTH;
+use super::nodes::Node;
+use crate::definition::Role;
+use crate::syntax;
 
 /// Reserved words, whose case cannot show in a column's name.
 const RESERVED: [&str; 41] = [
@@ -56,205 +51,27 @@ const RESERVED: [&str; 41] = [
     "using",
     "limit",
 ];
+
 const JOINS: [&str; 11] =
     ["join", "left", "right", "full", "inner", "outer", "cross", "natural", "semi", "anti", "asof"];
+
 const SPACED: [&str; 9] = ["=", "<>", "!=", "<=", ">=", ":=", "||", "+", "=>"];
 
-/// A file whose layout differs from the standard one.
-pub struct Change {
-    pub path: PathBuf,
-    formatted: String,
-}
-
-impl Change {
-    pub fn write(&self) -> Result<()> {
-        files::write(&self.path, &self.formatted)
-    }
-}
-
-/// Looks at the SQL models and audits under `only`, or at all of them.
-pub fn changes(config: &Config, only: &[PathBuf]) -> Result<Vec<Change>> {
-    let absolute =
-        |path: &PathBuf| path.canonicalize().map_err(|error| Error::new(error).in_file(path.display()));
-    let only = only.iter().map(absolute).collect::<Result<Vec<_>>>()?;
-    let mut changes = Vec::new();
-    for root in config.roots.iter().filter(|root| !root.is_dbt) {
-        let by_default = root.model_defaults.get("formatting").is_none_or(|formatting| formatting != false);
-        for folder in ["audits", "models"] {
-            let mut paths = files::find(&root.path, folder, &["sql"], &root.ignored)?;
-            paths.retain(|path| only.is_empty() || only.iter().any(|wanted| path.starts_with(wanted)));
-            for path in paths {
-                changes.extend(
-                    change(&path, root.dialect, by_default)
-                        .map_err(|error| error.in_file(files::shown(&path)))?,
-                );
-            }
-        }
-    }
-    Ok(changes)
-}
-
-fn change(path: &Path, dialect: Dialect, by_default: bool) -> Result<Option<Change>> {
-    let text = files::read(path)?;
-    let (dialect, pieces) = cut(&text, dialect)?;
-    let header = pieces.iter().find(|piece| matches!(piece.role, Role::Model | Role::Audit));
-    let wanted =
-        header.map(|header| header.header(&text, dialect)?.0.flag("formatting")).transpose()?.flatten();
-    let formatted = if wanted.unwrap_or(by_default) { format(&text, dialect)? } else { text.clone() };
-    Ok((formatted != text).then(|| Change { path: path.to_owned(), formatted }))
-}
-
-/// One file's text in the standard layout. Jinja blocks stay as they are.
-pub fn format(text: &str, default: Dialect) -> Result<String> {
-    // A line break can part two symbols that were taken for one operator, so a second pass may differ.
-    let mut formatted = text.to_owned();
-    for _ in 0..MAX_PASSES {
-        let again = lay_out(&formatted, default)?;
-        if again == std::mem::replace(&mut formatted, again.clone()) {
-            break;
-        }
-    }
-    Ok(formatted)
-}
-
-fn lay_out(text: &str, default: Dialect) -> Result<String> {
-    let (dialect, pieces) = cut(text, default)?;
-    let mut output = String::new();
-    for (at, piece) in pieces.iter().enumerate() {
-        let sql = &text[piece.span.clone()];
-        let ending = match piece.role {
-            Role::Comment => "\n",
-            Role::Query if at + 1 == pieces.len() => "\n",
-            Role::VirtualBegin => ";\n",
-            _ => ";\n\n",
-        };
-        match piece.role {
-            Role::JinjaQuery => output.push_str(&format!("JINJA_QUERY_BEGIN;{sql}JINJA_END")),
-            Role::JinjaStatement => output.push_str(&format!("JINJA_STATEMENT_BEGIN;{sql}JINJA_END")),
-            _ => output.push_str(&statement(sql, piece, dialect, ending.starts_with(';'))?),
-        }
-        output.push_str(ending);
-    }
-    output.truncate(output.trim_end().len());
-    Ok(if output.is_empty() { output } else { output + "\n" })
-}
-
-fn statement(sql: &str, piece: &Piece, dialect: Dialect, is_followed: bool) -> Result<String> {
-    let tokens = syntax::tokens(sql, dialect)?;
-    let nodes = Reader { rest: &tokens, spaced: false, on_new_line: true }
-        .nodes(0)
-        .map_err(|error| error.at_line(piece.line))?;
+/// `is_followed` says that a semicolon comes next, which a line comment must not swallow.
+pub(super) fn print(nodes: &[Node], role: Role, is_followed: bool) -> String {
     let mut printer = Printer::default();
-    match piece.role {
-        Role::Model | Role::Audit => printer.header(&nodes),
-        Role::Query => printer.query(&nodes, 0),
+    match role {
+        Role::Model | Role::Audit => printer.header(nodes),
+        Role::Query => printer.query(nodes, 0),
         _ => {
             printer.keeps_case = true;
-            printer.inline(&nodes, 0);
+            printer.inline(nodes, 0);
         }
     }
     if printer.in_line_comment && is_followed {
         printer.text.push('\n');
     }
-    if canonical(&printer.text, dialect) != canonical(sql, dialect) {
-        return Err(Error::new("this statement cannot be laid out without changing it")
-            .at_line(piece.line)
-            .hint("add `formatting false` to the model"));
-    }
-    Ok(printer.text)
-}
-
-/// A token, and with an opening bracket or a CASE, all up to its end.
-struct Node<'a> {
-    token: Token<'a>,
-    spaced: bool,
-    on_new_line: bool,
-    /// The last one is the closing token.
-    children: Vec<Node<'a>>,
-}
-
-impl Node<'_> {
-    fn is_comment(&self) -> bool {
-        self.token.kind == TokenKind::Comment
-    }
-
-    /// On one line. A comment never fits on one.
-    fn width(&self) -> usize {
-        if self.is_comment() {
-            WIDTH
-        } else {
-            self.token.text.len() + 1 + self.children.iter().map(Node::width).sum::<usize>()
-        }
-    }
-
-    fn is_query(&self) -> bool {
-        self.token.is("(")
-            && self
-                .children
-                .iter()
-                .find(|child| !child.is_comment())
-                .is_some_and(|first| first.token.is_any(&["select", "with"]))
-    }
-}
-
-struct Reader<'t, 'a> {
-    rest: &'t [Token<'a>],
-    spaced: bool,
-    on_new_line: bool,
-}
-
-impl<'a> Reader<'_, 'a> {
-    /// Reads up to and including the token that closes the current bracket or CASE.
-    fn nodes(&mut self, depth: usize) -> Result<Vec<Node<'a>>> {
-        if depth > MAX_DEPTH {
-            return Err(Error::new(format!("brackets are nested more than {MAX_DEPTH} deep")));
-        }
-        let mut nodes: Vec<Node> = Vec::new();
-        while let Some(&token) = self.rest.split_off_first() {
-            if token.kind == TokenKind::Space {
-                (self.spaced, self.on_new_line) = (true, self.on_new_line || token.text.contains('\n'));
-                continue;
-            }
-            let (spaced, on_new_line) =
-                (std::mem::take(&mut self.spaced), std::mem::take(&mut self.on_new_line));
-            let is_name = nodes.last().is_some_and(|last| last.token.is_any(&[".", "@", "as"]));
-            let opens_case = token.is("case") && !is_name;
-            let children = if syntax::nesting(&token) > 0 {
-                self.nodes(depth + 1)?
-            } else if opens_case {
-                self.case(depth + 1)?
-            } else {
-                Vec::new()
-            };
-            nodes.push(Node { token, spaced, on_new_line, children });
-            if syntax::nesting(&token) < 0 {
-                break;
-            }
-        }
-        Ok(nodes)
-    }
-
-    /// Up to its END. A CASE with none is only a word.
-    fn case(&mut self, depth: usize) -> Result<Vec<Node<'a>>> {
-        let (mut brackets, mut cases) = (0, 1);
-        let mut inside = self.rest.iter().take_while(|token| {
-            brackets += syntax::nesting(token);
-            brackets >= 0
-        });
-        let end = inside.position(|token| {
-            cases += isize::from(token.is("case")) - isize::from(token.is("end"));
-            cases == 0
-        });
-        let Some(end) = end.filter(|&end| self.rest[..end].iter().map(syntax::nesting).sum::<isize>() == 0)
-        else {
-            return Ok(Vec::new());
-        };
-        let (inside, after) = self.rest.split_at(end + 1);
-        self.rest = inside;
-        let children = self.nodes(depth);
-        self.rest = after;
-        children
-    }
+    printer.text
 }
 
 #[derive(Default)]
