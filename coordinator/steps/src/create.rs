@@ -48,6 +48,7 @@ pub fn create(target: &Target, rendered: &Rendered) -> Result<Vec<Step>> {
     let schema = create_schema(warehouse, target.table);
     let user_steps = |label, all| hooks::user_steps(warehouse, target.gateway, label, all);
     if warehouse.has_transactions() {
+        hooks::refuse_rollback(target, rendered)?;
         let all = [schema].into_iter().chain(hooks::statements(dialect, &pre)).chain(statements);
         return Ok(vec![target.step("create", all.chain(hooks::statements(dialect, post)).collect())]);
     }

@@ -3,12 +3,14 @@
 use mesh_connection::Warehouse;
 use mesh_project::Rendered;
 use mesh_proto::{Statement, Step, only_changes_session};
-use mesh_sql::{Dialect, TokenKind, split_statements, tokenize};
+use mesh_sql::{Dialect, TokenKind, significant, split_statements, tokenize};
+
+use crate::{Result, Target};
 
 /// The first words of a statement, in lower case.
 fn opening(sql: &str, dialect: Dialect) -> Vec<String> {
-    let tokens = tokenize(sql, dialect).unwrap_or_default();
-    tokens.iter().filter(|token| !token.is_trivia()).take(8).map(|token| token.text.to_lowercase()).collect()
+    let tokens = significant(sql, dialect).unwrap_or_default();
+    tokens.iter().take(8).map(|token| token.text.to_lowercase()).collect()
 }
 
 /// Whether running the statement twice does no more than running it once. In doubt, no.
@@ -50,13 +52,35 @@ pub(crate) fn locks_out_writers(script: &str) -> bool {
 
 /// A step is a transaction already, and one that ended early would show half of a batch.
 pub(crate) fn statements(dialect: Dialect, all: &[String]) -> impl Iterator<Item = Statement> {
-    let controls_transaction = move |sql: &str| {
-        let words = opening(sql, dialect);
-        words.len() <= 2
-            && words.first().is_some_and(|word| ["begin", "start", "commit", "end"].contains(&word.as_str()))
-    };
     let each = all.iter().flat_map(move |script| parts(script, dialect));
-    each.filter(move |sql| !controls_transaction(sql)).map(|sql| Statement::User(sql.to_owned()))
+    each.filter(move |sql| !begins_or_commits(sql, dialect)).map(|sql| Statement::User(sql.to_owned()))
+}
+
+fn begins_or_commits(sql: &str, dialect: Dialect) -> bool {
+    // Spark's `BEGIN` can also open a block of statements.
+    const NEXT: [&str; 8] = [";", "work", "transaction", "and", "isolation", "read", "not", "deferrable"];
+    let words = opening(sql, dialect);
+    words.first().is_some_and(|verb| ["begin", "start", "commit", "end"].contains(&verb.as_str()))
+        && words.get(1).is_none_or(|next| NEXT.contains(&next.as_str()))
+}
+
+/// Postgres would go on to commit nothing, with no error, and the batch would count as done.
+pub(crate) fn refuse_rollback(target: &Target, rendered: &Rendered) -> Result<()> {
+    let dialect = target.dialect();
+    let abandons = |sql: &&str| match opening(sql, dialect).as_slice() {
+        [verb, next, ..] if verb == "prepare" => next == "transaction",
+        [verb, rest @ ..] => {
+            ["rollback", "abort"].contains(&verb.as_str()) && !rest.iter().any(|word| word == "to")
+        }
+        [] => false,
+    };
+    let mut all = rendered.pre.iter().chain(&rendered.post).flat_map(|script| parts(script, dialect));
+    all.find(abandons).map_or(Ok(()), |sql| {
+        Err(target.error(
+            format!("`{sql}` would abandon the transaction that writes its rows"),
+            "remove it; on Postgres, SAVEPOINT and ROLLBACK TO undo statements of your own",
+        ))
+    })
 }
 
 /// DuckDB and Postgres take several statements as one, as dbt's hooks often are.

@@ -15,6 +15,7 @@ const MARKERS: &str = "mesh__commits";
 
 pub fn write(target: &Target, batch: &Batch) -> Result<Step> {
     let (rendered, dialect) = (batch.rendered, target.dialect());
+    hooks::refuse_rollback(target, rendered)?;
     let mut writer = Writer {
         target,
         statements: hooks::statements(dialect, &rendered.pre).collect(),

@@ -78,6 +78,28 @@ fn only_statements_that_are_harmless_twice_can_be_repeated() {
 }
 
 #[test]
+fn no_statement_of_the_users_ends_a_batchs_transaction() {
+    let case =
+        |dialect, statement: &str| Case::new(dialect, "native", BY_TIME, &format!("{QUERY};\n{statement};"));
+    for dialect in [Dialect::Postgres, Dialect::DuckDb] {
+        let plain = case(dialect, "").steps(march(1), "1").remove(0).statements;
+        for left_out in
+            ["COMMIT", "END WORK", "COMMIT AND CHAIN", "commit work and no chain", "BEGIN READ WRITE"]
+        {
+            assert_eq!(case(dialect, left_out).steps(march(1), "1")[0].statements, plain, "{left_out}");
+        }
+        for refused in ["ROLLBACK", "abort", "ROLLBACK WORK AND CHAIN", "PREPARE TRANSACTION 'x'"] {
+            let case = case(dialect, refused);
+            for error in [case.create().unwrap_err(), case.script(march(1), "1").unwrap_err()] {
+                assert!(error.to_string().contains("would abandon the transaction"), "{error}");
+            }
+        }
+    }
+    let steps = case(Dialect::Postgres, "SAVEPOINT s; ROLLBACK TO SAVEPOINT s").steps(march(1), "1");
+    assert!(steps[0].sql().contains("ROLLBACK TO SAVEPOINT s"));
+}
+
+#[test]
 fn batches_share_one_audit_query_and_one_commit_and_keep_their_own_verdicts() {
     let audits = "audits (not_null(columns := (id)), unique_values(columns := (id), blocking := false))";
     let case = Case::new(Dialect::Trino, "iceberg", &format!("{BY_TIME}, {audits}"), QUERY);
