@@ -208,6 +208,18 @@ fn a_destructive_change_is_refused_before_anything_is_touched() {
 }
 
 #[test]
+fn a_change_that_the_format_cannot_make_is_refused_before_prod_takes_it() {
+    let project = deployed(Engine::Hive, 1);
+    project.edit("models/b.sql", "SELECT d, v", "SELECT d, v AS w");
+    project
+        .try_mesh("plan --forward-only --auto-apply --allow-destructive-model $S.b")
+        .exited(2)
+        .says("cannot lose a column");
+    project.run("2025-03-03");
+    assert_eq!(project.values("$S.b"), "1,1");
+}
+
+#[test]
 fn a_new_model_can_read_a_column_that_the_same_plan_adds_forward_only() {
     let project = deployed(Engine::DuckDb, 2);
     project.edit("models/a.sql", "batch_size 1", "batch_size 1, forward_only true");

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use mesh_project::{Kind, OnChange};
+use mesh_steps::Target;
 
 use super::Session;
 use super::draft::Draft;
@@ -39,7 +40,7 @@ impl Session {
         Ok(outline)
     }
 
-    /// Holds forward-only changes to `on_destructive_change` and `on_additive_change`.
+    /// Holds forward-only changes to their table's format, `on_destructive_change` and `on_additive_change`.
     async fn check_alterations(&self, draft: &mut Draft, plan: &mut Plan) -> Result<()> {
         let altered: Vec<_> = plan
             .changes
@@ -63,12 +64,20 @@ impl Session {
             else {
                 continue;
             };
-            let (_, warehouse) = self.scripts.warehouse(model.gateway.as_deref()).await?;
+            let (gateway, warehouse) = self.scripts.warehouse(model.gateway.as_deref()).await?;
             let change = mesh_steps::schema_change(
                 &warehouse,
                 &old.columns,
                 &altered_columns(model, &old.columns, new.to_vec()),
             );
+            let target = Target {
+                warehouse: &warehouse,
+                gateway: &gateway,
+                model,
+                table: &model.name,
+                columns: &old.columns,
+            };
+            mesh_steps::check_alter(&target, &change)?;
             let allowed = plan.request.allow_destructive.contains(&model.key());
             let destructive = (change.is_destructive() && !allowed)
                 .then_some(("on_destructive_change", model.on_destructive_change));

@@ -5,7 +5,7 @@ use mesh_proto::{Statement, Step};
 use mesh_sql::{Column, Dialect};
 
 use crate::columns::{cast, widens};
-use crate::format::{Format, Layout};
+use crate::format::Layout;
 use crate::write::generations::Generation;
 use crate::{Result, SchemaChange, Target, join, postgres};
 
@@ -14,14 +14,27 @@ pub fn alter(target: &Target, change: &SchemaChange, rendered: &Rendered) -> Res
     if change.is_empty() {
         return Ok(Vec::new());
     }
+    check_alter(target, change)?;
     let columns = change.apply(target.columns);
     let altered = Target { columns: &columns, ..*target };
     let statements = match altered.layout(&rendered.partitioned_by)? {
         Layout::Generations => return rewrite(&altered, change, rendered),
         Layout::Transaction => in_transaction(target, change),
-        Layout::Commit | Layout::Partitions(_) => one_by_one(target, change)?,
+        Layout::Commit | Layout::Partitions(_) => one_by_one(target, change),
     };
     Ok(vec![target.step("alter", statements)])
+}
+
+/// Refuses a change that the table's format cannot make. A plan asks this before it touches anything.
+pub fn check_alter(target: &Target, change: &SchemaChange) -> Result<()> {
+    // These formats find a column in old files by its name or place, and read it as its new type.
+    if !change.only_adds() && matches!(target.layout(&target.own_partitions())?, Layout::Partitions(_)) {
+        return Err(target.error(
+            "a Hive or Parquet table cannot lose a column, or change its type, in place",
+            "plan the change without forward-only, or set on_destructive_change ignore",
+        ));
+    }
+    Ok(())
 }
 
 fn add(target: &Target, column: &Column) -> String {
@@ -48,22 +61,15 @@ fn in_transaction(target: &Target, change: &SchemaChange) -> Vec<Statement> {
         .chain(change.retyped.iter().map(retype));
     let statements = actions.map(|action| format!("ALTER TABLE {table} {action}"));
     match postgres::helper(target.warehouse) {
-        Some(helper) if !change.dropped.is_empty() || !change.retyped.is_empty() => {
+        Some(helper) if !change.only_adds() => {
             vec![helper, postgres::alter_table(&table, &join(statements, "; ", |sql| sql))]
         }
         _ => statements.map(Statement::Execute).collect(),
     }
 }
 
-fn one_by_one(target: &Target, change: &SchemaChange) -> Result<Vec<Statement>> {
+fn one_by_one(target: &Target, change: &SchemaChange) -> Vec<Statement> {
     let (table, is_spark) = (target.sql(), target.dialect() == Dialect::Spark);
-    // These formats find a column in old files by its name or place, and read it as its new type.
-    if target.format()? == Format::Files && (!change.dropped.is_empty() || !change.retyped.is_empty()) {
-        return Err(target.error(
-            "a Hive or Parquet table cannot lose a column, or change its type, in place",
-            "plan the change without forward-only, or set on_destructive_change ignore",
-        ));
-    }
     let alter = |action: String| format!("ALTER TABLE {table} {action}");
     let add = |column: &Column| match target.ident(column) {
         name if is_spark => Statement::FirstOf(vec![
@@ -87,7 +93,7 @@ fn one_by_one(target: &Target, change: &SchemaChange) -> Result<Vec<Statement>> 
             statements.extend([drop(from), add(to)]);
         }
     }
-    Ok(statements)
+    statements
 }
 
 fn rewrite(altered: &Target, change: &SchemaChange, rendered: &Rendered) -> Result<Vec<Step>> {

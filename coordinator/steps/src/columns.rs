@@ -102,7 +102,11 @@ pub struct SchemaChange {
 
 impl SchemaChange {
     pub fn is_empty(&self) -> bool {
-        self.added.is_empty() && self.dropped.is_empty() && self.retyped.is_empty()
+        self.added.is_empty() && self.only_adds()
+    }
+
+    pub(crate) fn only_adds(&self) -> bool {
+        self.dropped.is_empty() && self.retyped.is_empty()
     }
 
     /// Whether any stored value could be lost.

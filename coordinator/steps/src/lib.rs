@@ -23,7 +23,7 @@ mod time_column;
 mod views;
 mod write;
 
-pub use alter::alter;
+pub use alter::{alter, check_alter};
 pub use audit::audit;
 pub use columns::{SchemaChange, empty_rows, schema_change, table_columns};
 pub use convoy::Convoy;
