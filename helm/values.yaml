@@ -13,7 +13,7 @@ project:
   gateway: ""
   environment: prod
 
-# Replaces the gateway's state_connection. Workers never get it.
+# Overrides these keys of the gateway's state_connection. Workers never get it.
 state:
   type: postgres
   host: "" # Required
