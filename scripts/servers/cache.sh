@@ -61,9 +61,10 @@ detach() {
   ps -o lstart= -p "$(<"$dir/pid")" >"$dir/pid.since"
 }
 
-# The start time tells the server from a later process that has its pid.
+# The start time tells the server from a later process that has its pid. A zombie holds its port until
+# its last thread has ended.
 is_alive() {
-  [[ -e $1 && $(ps -o lstart= -p "$(<"$1")") == "$(<"$1.since")" && $(ps -o stat= -p "$(<"$1")") != Z* ]]
+  [[ -e $1 && $(ps -o lstart= -p "$(<"$1")") == "$(<"$1.since")" && $(ps -o state=,nlwp= -p "$(<"$1")") != Z*\ 1 ]]
 }
 
 # wait_for NAME COMMAND...: waits until the command works, for as long as the server lives.
