@@ -25,5 +25,6 @@ mod python;
 mod reference;
 mod restatements;
 mod state;
+mod table_diff;
 mod trino;
 mod ui;

@@ -1,11 +1,14 @@
 //! How one model's rows differ between two environments, or how two tables do.
 
 use mesh_proto::rows::TextRows;
-use mesh_sql::{Column, TableName};
+use mesh_sql::{Column, Dialect, TableName};
 use serde::Serialize;
 
 use super::Session;
 use crate::{Error, Result};
+
+/// Each takes two places in the sample's select list, and Postgres allows 1,664.
+const MOST_SAMPLED_COLUMNS: usize = 500;
 
 #[derive(Clone, Debug, Default)]
 pub struct TableDiffRequest {
@@ -80,7 +83,7 @@ impl Session {
             find(&to, name).is_some() && !diff.on.contains(name) && !request.skip_columns.contains(name)
         });
         let compared: Vec<&String> = compared.collect();
-        let text = mesh_sql::translate_type("TEXT", mesh_sql::Dialect::DuckDb, dialect)?;
+        let text = mesh_sql::translate_type("TEXT", Dialect::DuckDb, dialect)?;
         let value =
             |side: &str, name: &str| match diff.retyped_columns.iter().any(|(column, _)| column.name == name)
             {
@@ -91,12 +94,6 @@ impl Session {
             .iter()
             .map(|name| format!("{} IS DISTINCT FROM {}", value("s", name), value("t", name)))
             .collect();
-        let any = differs
-            .iter()
-            .map(|test| format!("({test})"))
-            .chain(["1 = 0".into()])
-            .collect::<Vec<_>>()
-            .join(" OR ");
         let filter = request.filter.as_ref().map(|filter| format!(" WHERE {filter}")).unwrap_or_default();
         let side = |query: &str, name: &str| {
             format!("(SELECT r.*, 1 AS mesh_present FROM ({query}{filter}) AS r) AS {name}")
@@ -109,20 +106,7 @@ impl Session {
             side(&target, "t"),
             keys.join(" AND ")
         );
-        let both = "s.mesh_present = t.mesh_present";
-        let tests = [
-            format!("{both} AND NOT ({any})"),
-            format!("{both} AND ({any})"),
-            "t.mesh_present IS NULL".into(),
-            "s.mesh_present IS NULL".into(),
-        ];
-        let counts = tests.into_iter().chain(differs.iter().map(|test| format!("{both} AND ({test})")));
-        let counts: Vec<String> = counts
-            .enumerate()
-            .map(|(at, test)| format!("COUNT(CASE WHEN {test} THEN 1 END) AS n{at}"))
-            .collect();
-        let rows =
-            self.workers().query(&gateway, &format!("SELECT {} FROM {joined}", counts.join(", "))).await?;
+        let rows = self.workers().query(&gateway, &count_query(&joined, &differs, dialect)).await?;
         let counts: Vec<u64> = rows
             .concat()
             .into_iter()
@@ -145,7 +129,7 @@ impl Session {
             .collect();
         let place = "CASE WHEN t.mesh_present IS NULL THEN 'source' WHEN s.mesh_present IS NULL THEN 'target' ELSE 'both' END";
         shown.push(("in".into(), place.into()));
-        shown.extend(changed_by_column.iter().flat_map(|(name, _)| {
+        shown.extend(changed_by_column.iter().take(MOST_SAMPLED_COLUMNS).flat_map(|(name, _)| {
             [(format!("source {name}"), value("s", name)), (format!("target {name}"), value("t", name))]
         }));
         if request.sample > 0 && changed + source_only + target_only > 0 {
@@ -155,7 +139,7 @@ impl Session {
                 .map(|(at, (_, sql))| format!("{sql} AS c{at}"))
                 .collect::<Vec<_>>()
                 .join(", ");
-            let unlike = format!("s.mesh_present IS NULL OR t.mesh_present IS NULL OR {any}");
+            let unlike = format!("s.mesh_present IS NULL OR t.mesh_present IS NULL OR {}", any(&differs));
             diff.sample = self
                 .workers()
                 .query(
@@ -206,4 +190,31 @@ impl Session {
             model.grains.first().cloned().unwrap_or_default(),
         ))
     }
+}
+
+/// Counts the rows that are the same, changed, only in the source and only in the target, and then
+/// those that meet each test of `differs`.
+fn count_query(joined: &str, differs: &[String], dialect: Dialect) -> String {
+    let flags: Vec<String> = (0..differs.len()).map(|at| format!("d{at}")).collect();
+    let list: String =
+        differs.iter().zip(&flags).map(|(test, flag)| format!(", ({test}) AS {flag}")).collect();
+    // Or Postgres merges the two queries, and its join hands on every column of both sides.
+    let fence = if dialect == Dialect::Postgres { " OFFSET 0" } else { "" };
+    let compared =
+        format!("SELECT s.mesh_present AS in_source, t.mesh_present AS in_target{list} FROM {joined}{fence}");
+    let (both, any) = ("in_source = in_target", any(&flags));
+    let tests = [
+        format!("{both} AND NOT ({any})"),
+        format!("{both} AND ({any})"),
+        "in_target IS NULL".into(),
+        "in_source IS NULL".into(),
+    ];
+    let counts = tests.into_iter().chain(flags.iter().map(|flag| format!("{both} AND {flag}")));
+    let counts: Vec<String> =
+        counts.enumerate().map(|(at, test)| format!("COUNT(CASE WHEN {test} THEN 1 END) AS n{at}")).collect();
+    format!("SELECT {} FROM ({compared}) AS compared", counts.join(", "))
+}
+
+fn any(tests: &[String]) -> String {
+    tests.iter().map(|test| format!("({test})")).chain(["1 = 0".into()]).collect::<Vec<_>>().join(" OR ")
 }
