@@ -39,8 +39,8 @@ pub struct Context {
     /// How long one batch may run
     #[arg(long, global = true, env = "MESH_BATCH_TIMEOUT", default_value = "12h", value_parser = duration, value_name = "TIME")]
     batch_timeout: Duration,
-    /// Batches on DuckDB and Postgres that take less than this together share a transaction
-    #[arg(long, global = true, env = "MESH_CONVOY_TIME", default_value = "100ms", value_parser = duration, value_name = "TIME")]
+    /// Batches on DuckDB and Postgres that take less than this together share a transaction; with 0, none do
+    #[arg(long, global = true, env = "MESH_CONVOY_TIME", default_value = "100ms", value_parser = duration_or_zero, value_name = "TIME")]
     convoy_time: Duration,
     /// How long workers, an engine or the state database that have answered before may stay away
     #[arg(long, global = true, env = "MESH_PATIENCE", default_value = "10m", value_parser = duration, value_name = "TIME")]
@@ -220,4 +220,9 @@ pub fn environment_name(name: &str) -> Result<String> {
 
 pub fn duration(text: &str) -> Result<Duration, mesh_time::Error> {
     mesh_time::parse_duration(text).map(|millis| Duration::from_millis(millis as u64))
+}
+
+/// Zero needs no unit.
+fn duration_or_zero(text: &str) -> Result<Duration, mesh_time::Error> {
+    if matches!(text.trim(), "0" | "0ms" | "0s" | "0m" | "0h") { Ok(Duration::ZERO) } else { duration(text) }
 }

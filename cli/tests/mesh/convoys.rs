@@ -32,6 +32,21 @@ fn failed(project: &Project) -> Vec<(String, u64)> {
     failed
 }
 
+fn commits(batches: &Value) -> usize {
+    let ids = batches.as_array().unwrap().iter().map(|batch| batch["query_id"].as_str().unwrap());
+    ids.collect::<std::collections::BTreeSet<_>>().len()
+}
+
+#[test]
+fn with_a_convoy_time_of_zero_every_batch_commits_alone() {
+    let project = project(Engine::Postgres, "not_null(columns := (v))");
+    project.mesh("plan --auto-apply --execution-time 2025-04-01 --convoy-time 0");
+    assert_eq!(commits(&project.json("batches --model $S.a")), 31);
+    project.mesh("status --convoy-time 0ms");
+    project.try_mesh("status --convoy-time 5").exited(2).says("a number and a unit");
+    project.try_mesh("status --lease-ttl 0s").exited(2);
+}
+
 #[test]
 fn quick_batches_share_commits_and_keep_their_own_statements_and_history() {
     // Every day has the same `v`, so it is unique only within a batch.
@@ -42,9 +57,7 @@ fn quick_batches_share_commits_and_keep_their_own_statements_and_history() {
     assert_eq!(project.batches_of("a"), 31);
 
     let batches = project.json("batches --limit 100 --model $S.a");
-    let commits: std::collections::BTreeSet<_> =
-        batches.as_array().unwrap().iter().map(|batch| batch["query_id"].as_str().unwrap()).collect();
-    assert!(commits.len() < 16, "{commits:?}");
+    assert!(commits(&batches) < 16, "{batches}");
     project.mesh(&format!("logs {}", batches[30]["id"])).says("CAST('2025-03-31' AS DATE)");
 }
 

@@ -13,7 +13,7 @@ const WAITING: &str = "FROM pg_stat_activity WHERE datname = current_database() 
 /// forms, so that `calls` counts attempts.
 pub fn gated(settings: &str) -> Project {
     let mut project = Project::new(Engine::Postgres);
-    project.set("MESH_CONVOY_TIME", "1ms");
+    project.set("MESH_CONVOY_TIME", "0");
     project.sql(
         "CREATE TABLE gated (d date); CREATE SEQUENCE calls;
          CREATE FUNCTION call(day date) RETURNS bigint LANGUAGE plpgsql AS $$
