@@ -20,19 +20,9 @@ impl State {
         let store = self.store();
         let mut records = store.read(-1).await?.records;
         records.sort_by(|a, b| (&a.kind, &a.key).cmp(&(&b.kind, &b.key)));
-        let mut batches: Vec<u64> = store
-            .attempts(&AttemptFilter { limit: usize::MAX, ..Default::default() })
-            .await?
-            .iter()
-            .map(|a| a.batch)
-            .collect();
-        batches.dedup();
-        let mut attempts = Vec::new();
-        for batch in batches {
-            attempts.extend(
-                store.attempts(&AttemptFilter { batch: Some(batch), model: None, limit: usize::MAX }).await?,
-            );
-        }
+        let attempts = store
+            .attempts(&AttemptFilter { limit: usize::MAX, journals: true, ..Default::default() })
+            .await?;
         let (documents, mut events) = (store.documents(None).await?, store.events(usize::MAX).await?);
         events.reverse();
         Ok(Backup { mesh_state_format: FORMAT, records, documents, attempts, events })

@@ -13,6 +13,7 @@ pub struct AttemptRecord {
     pub job: JobId,
     pub model: String,
     pub work: Work,
+    /// As [`crate::Ledger::shown_range`] gives it.
     pub range: Range,
     pub execution_time: Millis,
     pub started_at: Millis,
@@ -29,11 +30,19 @@ pub struct AttemptRecord {
 
 #[derive(Clone, Debug, Default)]
 pub struct AttemptFilter {
-    /// With a batch, the records carry their journals.
     pub batch: Option<BatchId>,
     pub model: Option<String>,
     /// The newest batches come first.
     pub limit: usize,
+    /// Whether the records carry their journals, which are most of their size.
+    pub journals: bool,
+}
+
+impl AttemptFilter {
+    /// All that is known of one batch.
+    pub fn of_batch(batch: BatchId) -> Self {
+        Self { batch: Some(batch), model: None, limit: 1_000, journals: true }
+    }
 }
 
 /// Who did what, and how each job ended.

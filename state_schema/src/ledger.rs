@@ -1,15 +1,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, LazyLock, OnceLock};
 
-use mesh_time::{Millis, Window};
+use mesh_time::{Millis, Range, Window};
 use serde::{Deserialize, Serialize};
 
 use crate::records::{Records, Stored};
 use crate::store::{Changes, Record};
 use crate::transactions::Agenda;
 use crate::{
-    Batch, BatchId, Coordinator, CoordinatorId, Environment, Event, Job, JobId, PROD, Progress, Release,
-    Result, Shape, Table, TableId, Version, VersionId,
+    Batch, BatchId, Class, Coordinator, CoordinatorId, Environment, Event, Job, JobId, PROD, Progress,
+    Release, Result, Shape, Table, TableId, Version, VersionId,
 };
 
 /// All live state. Its size follows the number of tables and ranges, never that of batches.
@@ -139,6 +139,13 @@ impl Ledger {
             self.environments.iter().find(|(_, e)| e.id == table).map(|(name, _)| format!("views of {name}"))
         };
         self.tables.get(&table).map(|table| table.model.clone()).or_else(views).unwrap_or_default()
+    }
+
+    /// The range that people are told of. It is all time for a batch that replaces every row, whose
+    /// own range only says what it pays.
+    pub fn shown_range(&self, table: TableId, batch: &Batch) -> Range {
+        let is_whole = self.version_of(table).is_some_and(|version| version.schedule.class == Class::Whole);
+        if is_whole { Range::ALL } else { batch.range }
     }
 
     pub fn paused_models(&self) -> &BTreeSet<String> {

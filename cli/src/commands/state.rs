@@ -1,9 +1,11 @@
-use std::io::Write;
+use std::fs::File;
+use std::io::BufWriter;
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use mesh_coordinator::{Error, Result};
 use mesh_project::Project;
+use mesh_state::Backup;
 
 use crate::context::Context;
 use crate::output::{confirm, count, print};
@@ -40,25 +42,13 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
         |path: &PathBuf, error: &dyn std::fmt::Display| Error::Usage(format!("{}: {error}", path.display()));
     match args.action {
         Action::Export { output_file, .. } => {
-            let text = serde_json::to_string_pretty(&session.state().export().await?)
-                .expect("a backup is plain data");
-            // A failed write must not destroy the last backup.
-            let partial = output_file.with_added_extension("partial");
-            // It holds samples of rows, and handles that can stop statements.
-            std::fs::File::options()
-                .write(true)
-                .create(true)
-                .truncate(true)
-                .mode(0o600)
-                .open(&partial)
-                .and_then(|mut file| file.write_all(text.as_bytes()))
-                .and_then(|()| std::fs::rename(&partial, &output_file))
-                .map_err(|error| in_file(&output_file, &error))?;
+            let backup = session.state().export().await?;
+            write(&backup, &output_file).map_err(|error| in_file(&output_file, &error))?;
             print(format!("Wrote {}.", output_file.display()));
         }
         Action::Import { input_file, no_confirm } => {
-            let text = std::fs::read_to_string(&input_file).map_err(|error| in_file(&input_file, &error))?;
-            let text = text.trim_start_matches('\u{feff}');
+            let file = std::fs::read_to_string(&input_file).map_err(|error| in_file(&input_file, &error))?;
+            let text = file.trim_start_matches('\u{feff}');
             let ours = serde_json::from_str::<Kind>(text)
                 .map_err(|error| in_file(&input_file, &error))?
                 .mesh_state_format
@@ -75,6 +65,7 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
                     serde_json::from_str(text).map_err(|error| in_file(&input_file, &error))?,
                     session.by.clone(),
                 );
+                drop(file);
                 session.state().import(backup, fastrand::u64(1..1 << 53), &by).await?;
                 print("Restored. Run `mesh plan`, to point the views at the tables that the backup knows.");
                 return Ok(());
@@ -90,6 +81,17 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
         }
     }
     Ok(())
+}
+
+fn write(backup: &Backup, path: &Path) -> std::io::Result<()> {
+    // A failed write must not destroy the last backup.
+    let partial = path.with_added_extension("partial");
+    // It holds samples of rows, and handles that can stop statements.
+    let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&partial)?;
+    let mut buffer = BufWriter::with_capacity(1 << 20, file);
+    serde_json::to_writer_pretty(&mut buffer, backup)?;
+    buffer.into_inner()?.sync_all()?;
+    std::fs::rename(&partial, path)
 }
 
 /// Tells a backup of ours from SQLMesh's export.

@@ -21,6 +21,20 @@ fn a_failed_restatement_keeps_the_old_rows_and_stays_owed() {
 }
 
 #[test]
+fn a_full_models_batch_is_shown_as_all_rows_whatever_range_was_restated() {
+    let project = project(Engine::DuckDb);
+    project.model("f", "kind FULL, start '2025-03-01'", "SELECT d, v::INT AS v FROM $S_raw.source");
+    project.plan("2025-03-04").says("shop.f all rows: done");
+    project.mesh("run --model shop.f").says("shop.f all rows: done");
+    project.set_source("n/a", "day = 3");
+    let failed = project.try_mesh("run --model shop.f --start 2025-03-02 --end 2025-03-02").exited(1);
+    failed.says("shop.f failed for all rows");
+    assert_eq!(project.mesh("batches --model shop.f").stdout.matches("all rows").count(), 3);
+    let id = project.json("batches --failed")[0]["id"].clone();
+    project.mesh(&format!("logs {id}")).says("shop.f all rows, attempt 1");
+}
+
+#[test]
 fn on_iceberg_a_failed_lookback_or_restatement_keeps_the_old_rows() {
     let project = project(Engine::Iceberg);
     project.remove("models/b.sql");

@@ -42,6 +42,36 @@ fn a_backup_restores_whole_and_doubles_no_row() {
     assert_eq!(["$S.a", "$S.b", "$S.log"].map(|table| project.values(table)), ["1,1,1,1"; 3]);
 }
 
+#[test]
+fn a_backup_keeps_every_attempt_of_a_long_history_with_its_sql() {
+    for engine in [Engine::DuckDb, Engine::Postgres] {
+        let project = project(engine);
+        // More rows than one statement writes.
+        project.model(
+            "hours",
+            &format!("{BY_DAY}, cron '@hourly'"),
+            &format!("SELECT d::TIMESTAMP AS d FROM $S.a {IN_RANGE}"),
+        );
+        project.set_source("n/a", "day = 14");
+        project.try_mesh("plan --auto-apply --execution-time 2025-03-15").exited(1);
+        let failed = project.json("batches --failed")[0]["id"].clone();
+        project.set_source("1", "true");
+        project.mesh("retry");
+        let history = || (project.json("batches --limit 1000"), project.json(&format!("logs {failed}")));
+        let before = history();
+        assert_eq!(before.0.as_array().unwrap().len(), 14 * 26);
+        assert!(before.1[1]["steps"][0]["sql"].as_str().unwrap().contains("2025-03-14"));
+
+        project.mesh("state export -o backup.json");
+        match engine {
+            Engine::DuckDb => project.remove("warehouse.db.mesh.sqlite"),
+            _ => _ = project.sql("DROP SCHEMA mesh CASCADE"),
+        }
+        project.mesh("state import -i backup.json --no-confirm");
+        assert_eq!(history(), before);
+    }
+}
+
 /// `fixtures/format-1` holds a project, and SQL dumps of the state and warehouse that format 1 made
 /// of it: prod, a dev environment, and a restatement with a failed batch. Never change them.
 #[test]

@@ -200,7 +200,7 @@ impl Driver {
     }
 
     pub async fn stored_journal(&self, batch: BatchId, token: &str) -> Result<Journal> {
-        let filter = AttemptFilter { batch: Some(batch), model: None, limit: 1_000 };
+        let filter = AttemptFilter::of_batch(batch);
         let unreachable = |error: &mesh_state::Error| matches!(error, mesh_state::Error::Unreachable(_));
         let attempts = retry::while_passing(self.shared.settings.patience, unreachable, || {
             self.shared.store.attempts(&filter)

@@ -118,7 +118,7 @@ fn record(ledger: &mut Ledger, message: &Message, ended: &mut Vec<Ended>) -> boo
                     batch: batch.id,
                     subject: ledger.subject(ending.report.table),
                     work: batch.work,
-                    range: batch.range,
+                    range: ledger.shown_range(ending.report.table, batch),
                     attempt: batch.attempts,
                     took: ledger.now - batch.attempt()?.started_at,
                     outcome: ending.outcome.clone(),

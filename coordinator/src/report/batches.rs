@@ -62,7 +62,7 @@ impl BatchReport {
                 BatchState::Held(_, fault) if fault.kind == FaultKind::Unsettled => Stage::Unsettled,
                 BatchState::Held(..) | BatchState::Failed(_) => Stage::Failed,
             },
-            range: span(batch.range),
+            range: span(ledger.shown_range(table, batch)),
             job: batch.jobs.first().copied(),
             attempts: batch.attempts,
             execution_time: Time(batch.execution_time),
@@ -131,8 +131,11 @@ pub async fn batches(
 ) -> Result<Vec<BatchReport>> {
     let mut reports = BTreeMap::new();
     if !only_failed {
-        let filter =
-            AttemptFilter { batch: None, model: model.map(String::from), limit: limit.saturating_mul(4) };
+        let filter = AttemptFilter {
+            model: model.map(String::from),
+            limit: limit.saturating_mul(4),
+            ..Default::default()
+        };
         for attempt in store.attempts(&filter).await?.into_iter().filter(|attempt| attempt.work == Work::Load)
         {
             if reports.len() < limit {

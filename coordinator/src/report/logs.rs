@@ -41,7 +41,7 @@ pub struct StepLog {
 
 /// A batch's attempts, the first one first.
 pub async fn logs(store: &dyn Store, batch: BatchId) -> Result<Vec<AttemptLog>> {
-    let attempts = store.attempts(&AttemptFilter { batch: Some(batch), model: None, limit: 1_000 }).await?;
+    let attempts = store.attempts(&AttemptFilter::of_batch(batch)).await?;
     if attempts.is_empty() {
         return Err(Error::Usage(format!(
             "batch {batch} has no attempt on record\n  hint: `mesh batches` lists the ids"

@@ -102,7 +102,7 @@ impl Store for MemoryStore {
                 && filter.model.as_ref().is_none_or(|model| *model == attempt.model)
         });
         let shown = |attempt: &AttemptRecord| AttemptRecord {
-            journal: attempt.journal.clone().filter(|_| filter.batch.is_some()),
+            journal: attempt.journal.clone().filter(|_| filter.journals),
             ..attempt.clone()
         };
         Ok(chosen.take(filter.limit).map(shown).collect())

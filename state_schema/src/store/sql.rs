@@ -92,12 +92,12 @@ impl SqlStore {
         &self,
         connection: &mut AnyConnection,
         statement: &str,
-        mut rows: Vec<[Value<'_>; N]>,
+        rows: Vec<[Value<'_>; N]>,
     ) -> Result<Vec<AnyRow>> {
-        let mut found = Vec::new();
-        while !rows.is_empty() {
+        let (mut rows, mut found) = (rows.into_iter(), Vec::new());
+        while rows.len() > 0 {
             let mut bytes = 0;
-            let fitting = rows.iter().take(CHUNK).take_while(|row| {
+            let fitting = rows.as_slice().iter().take(CHUNK).take_while(|row| {
                 bytes += row
                     .iter()
                     .map(|value| if let Text(text) = value { text.len() } else { 0 })
@@ -105,7 +105,7 @@ impl SqlStore {
                 bytes <= CHUNK_BYTES
             });
             let count = fitting.count().max(1);
-            let chunk: Vec<_> = rows.drain(..count).flatten().collect();
+            let chunk: Vec<_> = rows.by_ref().take(count).flatten().collect();
             let list = placeholders::<N>(0, count);
             found.extend(self.fetch(connection, &statement.replace("{}", &list), chunk).await?);
         }
@@ -339,27 +339,28 @@ impl Store for SqlStore {
             }
             None => self.fetch(connection, "SELECT name, body FROM mesh.documents ORDER BY name", []).await,
         });
-        rows.await?.iter().map(|row| Ok((row.try_get(0)?, row.try_get(1)?))).collect()
+        rows.await?.into_iter().map(|row| Ok((row.try_get(0)?, row.try_get(1)?))).collect()
     }
 
     async fn attempts(&self, filter: &AttemptFilter) -> Result<Vec<AttemptRecord>> {
-        let (journal, condition, value) = match (&filter.batch, &filter.model) {
-            (Some(batch), _) => ("journal", "batch = $1", Number(*batch as i64)),
-            (None, Some(model)) => ("''", "model = $1", Text(model)),
-            (None, None) => ("''", "batch > $1", Number(0)),
+        let (condition, value) = match (&filter.batch, &filter.model) {
+            (Some(batch), _) => ("batch = $1", Number(*batch as i64)),
+            (None, Some(model)) => ("model = $1", Text(model)),
+            (None, None) => ("batch > $1", Number(0)),
         };
+        let journal = if filter.journals { "journal" } else { "''" };
         let query = format!(
             "SELECT body, {journal} FROM mesh.attempts WHERE {condition} ORDER BY batch DESC, started_at DESC LIMIT $2"
         );
         let limit = Number(filter.limit.min(i64::MAX as usize) as i64);
         let rows = self.with(async |connection| self.fetch(connection, &query, [value, limit]).await).await?;
-        let read = |row: &AnyRow| {
+        let read = |row: AnyRow| {
             Ok(AttemptRecord {
                 journal: Some(row.try_get::<String, _>(1)?).filter(|j| !j.is_empty()),
-                ..parse(row)?
+                ..parse(&row)?
             })
         };
-        rows.iter().map(read).collect()
+        rows.into_iter().map(read).collect()
     }
 
     async fn events(&self, limit: usize) -> Result<Vec<Event>> {

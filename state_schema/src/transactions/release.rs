@@ -253,7 +253,7 @@ impl Ledger {
             job: batch.jobs.first().copied().unwrap_or_default(),
             model: self.subject(report.table),
             work: batch.work,
-            range: batch.range,
+            range: self.shown_range(report.table, batch),
             execution_time: batch.execution_time,
             started_at: attempt.started_at,
             ended_at: (outcome != "running").then_some(self.now),

@@ -53,7 +53,13 @@ export function duration(millis) {
 
 /** What a batch does: its range, or the work that has none. */
 export function work(batch) {
-  const chores = { load: "all rows", shape: "its table", clear: "leftover rows", views: "its views" };
+  const chores = {
+    load: "all rows",
+    shape: "its table",
+    clear: "leftover rows",
+    swap: "its rebuilt rows",
+    views: "its views",
+  };
   return batch.work === "load" && batch.range ? span(batch.range.start, batch.range.end) : chores[batch.work];
 }
 
