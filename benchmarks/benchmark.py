@@ -6,13 +6,19 @@ import argparse
 
 import bare
 import compared
+import pages
 import rows
 import scale
 from harness import Measured
 
 Run = list[tuple[str, Measured, list[str]]]
 
-ALONE = scale.WORKLOADS | {"spark": bare.spark, "inserts": bare.inserts, "rows": rows.rows}
+ALONE = scale.WORKLOADS | {
+    "spark": bare.spark,
+    "inserts": bare.inserts,
+    "rows": rows.rows,
+    "pages": pages.pages,
+}
 
 
 def with_sqlmesh(name: str) -> Run:

@@ -1,296 +1,204 @@
-"""Every command and every view of the page, on projects of several shapes, each in two sizes.
-
-`resolve` and the page's retry are left out, since they need a fault.
-"""
+"""Every command and every request of the page, on projects of several shapes, each in two sizes."""
 
 from __future__ import annotations
 
 import json
+import re
 import subprocess
 import time
-import urllib.request
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Iterator
 from datetime import datetime, timedelta, timezone
 
-from harness import ENVIRONMENT, Project, postgres, project
+from harness import ENVIRONMENT, Project, project
+from server import serve
+from shapes import AFTER, BEFORE, SHAPES, Shape
 
 Times = Iterator[tuple[str, float]]
 
 START = datetime(2023, 1, 1, tzinfo=timezone.utc)
-KEYED = "grain id, audits (not_null(columns := (id)))"
-BY_TIME = f"kind INCREMENTAL_BY_TIME_RANGE (time_column d{{}}), start '2023-01-01', {KEYED}"
-IN_RANGE = "WHERE d BETWEEN @start_dt AND @end_dt"
-# The one place in each project that the edit changes.
-BEFORE, AFTER = "v + 1000", "v + 1001"
-
-ROWS = """import numpy as np
-import pandas as pd
-from sqlmesh import model
 
 
-@model("$S.rows", kind="FULL", columns={"id": "bigint", "d": "timestamp", "v": "double", "name": "text"})
-def execute(context, **kwargs):
-    ids = np.arange($COUNT)
-    times = pd.Timestamp("2023-01-01") + pd.to_timedelta(ids % 86400, unit="s")
-    return pd.DataFrame({"id": ids, "d": times, "v": ids / 7, "name": ids.astype(str)})
-"""
-HOURS = """import pandas as pd
-from sqlmesh import model
-from sqlmesh.core.model.kind import IncrementalByTimeRangeKind
-
-KIND = IncrementalByTimeRangeKind(time_column="d", batch_size=1)
-COLUMNS = {"id": "int", "d": "timestamp", "v": "int"}
+def at(hours: int) -> str:
+    return f"--execution-time {START + timedelta(hours=hours):%Y-%m-%dT%H:%M}"
 
 
-@model("$S.rows", kind=KIND, cron="@hourly", start="2023-01-01", columns=COLUMNS)
-def execute(context, start, **kwargs):
-    return pd.DataFrame({"id": [start.timestamp() // 3600 % 100_000], "d": [start], "v": [1]})
-"""
-MACRO = """from sqlmesh import macro
+def timed(own: Project, line: str, title: str = "") -> tuple[str, float]:
+    """A title starts with its command, which is also the default."""
+    return title or f"`{line.split()[0]}`", own.run(*line.split()).seconds
 
 
-@macro()
-def plus(evaluator, column: str, amount: int):
-    return f"{column} + {amount}"
-"""
+def is_dbt(own: Project) -> bool:
+    return (own.folder / "dbt_project.yml").exists()
 
 
-def child(own: Project, n: int, parent: str, value: str = "v + 1", properties: str = "") -> None:
-    query = f"SELECT id, d, {value} AS v FROM {parent} {IN_RANGE}"
-    own.model(f"m{n}", properties or BY_TIME.format(""), query)
-
-
-def sample(own: Project) -> None:
-    own.model("m0", f"kind FULL, {KEYED}", f"SELECT id, d, {BEFORE} AS v FROM $S.rows WHERE id % 1000 < 10")
-
-
-def hourly(own: Project, hours: int) -> None:
-    properties = BY_TIME.format(", batch_size 1") + ", cron '@hourly'"
-    child(own, 0, "raw.events", BEFORE, properties)
-    child(own, 1, "$S.m0", properties=properties)
-
-
-def columns(own: Project, count: int) -> None:
-    for n in range(5):
-        parent = f"$S.m{n - 1}" if n else "raw.events"
-        more = ", ".join(f"{f'c{c}' if n else 'v'} + {c} AS c{c}" for c in range(count))
-        value = "v" if n else BEFORE
-        own.model(f"m{n}", BY_TIME.format(""), f"SELECT id, d, {value} AS v, {more} FROM {parent} {IN_RANGE}")
-
-
-def children(own: Project, count: int) -> None:
-    child(own, 0, "raw.events", BEFORE)
-    for n in range(1, count):
-        child(own, n, "$S.m0")
-
-
-def deep(own: Project, count: int) -> None:
-    child(own, 0, "raw.events", BEFORE)
-    for n in range(1, count):
-        child(own, n, f"$S.m{n - 1}")
-
-
-def dbt(own: Project, count: int) -> None:
-    (own.folder / "config.yaml").unlink()
-    target = postgres(own.schema) | {"schema": own.schema, "threads": 4}
-    target["dbname"] = target.pop("database")
-    own.write("dbt_project.yml", "name: big\nprofile: big\n")
-    own.write("profiles.yml", json.dumps({"big": {"target": "main", "outputs": {"main": target}}}))
-    own.write("sqlmesh.yaml", "model_defaults: {start: '2023-01-01'}\n")
-    own.write("macros/plus.sql", "{% macro plus(column) %}{{ column }} + 1{% endmacro %}\n")
-    tests = [{"name": "id", "data_tests": ["unique", "not_null"]}]
-    schema = {"models": [{"name": f"m{n}", "columns": tests} for n in range(count)]}
-    own.write(
-        "models/schema.yml",
-        json.dumps(schema | {"sources": [{"name": "raw", "tables": [{"name": "events"}]}]}),
+def deploying(own: Project, now: str, later: str) -> Times:
+    yield timed(own, f"plan {now}", "`plan`, only shown")
+    yield timed(own, f"plan --explain {now}", "`plan --explain`")
+    yield timed(own, "apply")
+    yield timed(own, f"plan {now}", "`plan`, no change")
+    yield timed(own, f"run {now}", "`run`, nothing due")
+    yield timed(own, f"run {later}", "`run`, a day due")
+    yield timed(
+        own, f"run --model $S.m0 --start 2023-01-01 --end 2023-01-01 {later}", "`run`, restating a day"
     )
-    for n in range(count):
-        config = f"config(materialized='{['table', 'view', 'incremental'][n % 3]}', unique_key='id')"
-        parent, value = (
-            (f"ref('m{(n - 1) // 3}')", "{{ plus('v') }}") if n else ("source('raw', 'events')", BEFORE)
-        )
-        own.write(
-            f"models/m{n}.sql", f"{{{{ {config} }}}}\nselect id, d, {value} as v from {{{{ {parent} }}}}\n"
-        )
 
 
-def macros(own: Project, count: int) -> None:
-    own.write("macros/plus.py", MACRO)
-    child(own, 0, "raw.events", BEFORE)
-    for n in range(1, count):
-        child(own, n, f"$S.m{(n - 1) // 3}", f"@plus(v, {n})")
-
-
-def python_rows(own: Project, rows: int) -> None:
-    own.write("models/rows.py", ROWS.replace("$COUNT", str(rows)))
-    sample(own)
-
-
-def python_hourly(own: Project, _hours: int) -> None:
-    own.write("models/rows.py", HOURS)
-    sample(own)
-
-
-def seed(own: Project, rows: int) -> None:
-    lines = (f"{n},2023-01-01 00:00:00,{n % 97},name {n}\n" for n in range(rows))
-    own.write("seeds/rows.csv", "id,d,v,name\n" + "".join(lines))
-    own.write("models/rows.sql", "MODEL (name $S.rows, kind SEED (path '../seeds/rows.csv'));\n")
-    sample(own)
-
-
-@dataclass(frozen=True)
-class Shape:
-    """Its models are `m0` and those that read it, which all have the columns `id`, `d` and `v`."""
-
-    write: Callable[[Project, int], None]
-    counted: str
-    small: int
-
-
-SHAPES = {
-    "hourly": Shape(hourly, "hours", 100),
-    "columns": Shape(columns, "columns", 50),
-    "children": Shape(children, "models", 50),
-    "deep": Shape(deep, "models", 50),
-    "dbt": Shape(dbt, "models", 50),
-    "Python macros": Shape(macros, "models", 50),
-    "Python": Shape(python_rows, "rows", 50_000),
-    "Python, hourly": Shape(python_hourly, "hours", 24),
-    "seed": Shape(seed, "rows", 50_000),
-}
-
-
-@contextmanager
-def page(own: Project) -> Iterator[Callable[..., float]]:
-    """Gives a function that times one request to `mesh ui`."""
-    command = own.command("ui", "--port", "0")
-    quiet = ENVIRONMENT | {"MESH_LOG": "error"}
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with subprocess.Popen(command, cwd=own.folder, env=quiet, stdout=subprocess.PIPE, text=True) as ui:
-        assert ui.stdout is not None
-        address = ui.stdout.readline().split()[-1]
-
-        def request(path: str, body: object = None) -> float:
-            data = json.dumps(body).encode() if body else None
-            url = f"{address}/{path.replace('$S', own.schema)}"
-            started = time.perf_counter()
-            with direct.open(
-                urllib.request.Request(url, data, {"content-type": "application/json"})
-            ) as answer:
-                answer.read()
-            return time.perf_counter() - started
-
-        try:
-            yield request
-        finally:
-            ui.kill()
-
-
-def views(own: Project, last: str, batch: str) -> Times:
-    start = int(START.timestamp() * 1000)
-    chosen = {"env": "prod", "model": f"{own.schema}.m0", "start": start, "end": start + 86_400_000}
-    with page(own) as request:
-        yield "Page: graph", request("api/graph?env=prod")
-        yield "Page: graph of the files", request("api/graph")
-        yield "Page: model", request(f"api/model?env=prod&model={last}")
-        yield "Page: lineage", request("api/lineage?env=prod&model=$S.m0&column=v")
-        yield "Page: diff", request("api/diff?env=dev&model=$S.m0")
-        yield "Page: board", request("api/board?env=prod")
-        yield "Page: batch, batches", request(f"api/batch?id={batch}") + request("api/batches?model=$S.m0")
-        yield "Page: restatement preview", request("api/restate/preview", chosen)
-        rest = ["", "api/summary", "api/jobs", "api/workers", "api/environments"]
-        yield "Page: the other five, together", sum(map(request, rest))
-
-        def open_job() -> dict[str, int]:
-            return {"job": json.loads(own.run("jobs", "--json").output)["jobs"][0]["id"]}
-
-        # With its model paused, a restatement stays open.
-        own.run("pause", "$S.m0")
-        yield "Page: restate", request("api/restate", chosen)
-        job = open_job()
-        yield (
-            "Page: pause, resume, cancel",
-            sum(request(f"api/{act}", job) for act in ("pause", "resume", "cancel")),
-        )
-        request("api/restate", chosen)
-        yield "`cancel`", own.run("cancel", str(open_job()["job"])).seconds
-
-
-def commands(own: Project, hours: int) -> Times:
-    def at(hours: int) -> str:
-        return f"--execution-time {START + timedelta(hours=hours):%Y-%m-%dT%H:%M}"
-
-    def timed(title: str, *lines: str) -> tuple[str, float]:
-        return title, sum(own.run(*line.split()).seconds for line in lines)
-
-    last = f"$S.m{len(list(own.folder.glob('models/m*.sql'))) - 1}"
-    now, later = at(hours), at(hours + 24)
-    yield timed("`plan`, only shown", f"plan {now}")
-    yield timed("`plan --explain`", f"plan --explain {now}")
-    yield timed("`apply`", "apply")
-    yield timed("`plan`, no change", f"plan {now}")
-    yield timed("`run`, nothing due", f"run {now}")
-    yield timed("`run`, a day due", f"run {later}")
-    yield timed("`status`", f"status {later}")
-    yield timed("`check_intervals`", f"check_intervals {later}")
-    yield timed("`render`", f"render {last}")
-    yield timed("`evaluate`", f"evaluate {last} --start 2023-01-01 --end 2023-01-01")
-    yield timed("`audit`", f"audit {later}")
-    yield timed("`lineage`, up and down", f"lineage {last}", "lineage $S.m0 v --downstream")
-    yield timed("`dag`", "dag graph.html")
-    yield timed("`create_external_models`", "create_external_models")
+def developing(own: Project, last: str, later: str) -> Times:
+    yield timed(own, f"render {last}")
+    yield timed(own, f"evaluate {last} --start 2023-01-01 --end 2023-01-01")
+    yield timed(own, f"audit {later}")
+    yield timed(own, f"lineage {last}")
+    yield timed(own, "lineage $S.m0 v --downstream", "`lineage --downstream`")
+    yield timed(own, "dag graph.html")
+    yield timed(own, "create_external_models")
     (own.folder / "external_models.yaml").unlink(missing_ok=True)
-    yield timed("Restating a day", f"run --model $S.m0 --start 2023-01-01 --end 2023-01-01 {later}")
-
-    if not (own.folder / "dbt_project.yml").exists():
-        root = (own.folder / "models/m0.sql").read_text().split("FROM ")[1].split()[0]
+    file = own.folder / "models/m0.sql"
+    if not is_dbt(own):
+        root = file.read_text().split("FROM ")[1].split()[0]
         query = ["--query", root, f"SELECT * FROM {root} LIMIT 5"]
         yield "`create_test`", own.run("create_test", "$S.m0", *query).seconds
-        yield timed("`test`", "test")
-        yield timed("`format`", "format")
-    file = own.folder / "models/m0.sql"
+        yield timed(own, "test")
+        yield timed(own, "format")
     file.write_text(file.read_text().replace(BEFORE, AFTER))
-    yield timed("`diff`, first model edited", "diff")
-    yield timed("`plan dev`, applied", f"plan dev --auto-apply --skip-tests {later}")
-    yield timed("`table_diff`", "table_diff prod:dev $S.m0 --on id")
-
-    batch = str(json.loads(own.run("batches", "--json").output)[0]["id"])
-    yield from views(own, last, batch)
-    yield timed("`batches`, `logs`, `jobs`", "batches", f"logs {batch}", "jobs")
-    yield timed("`pause`, `resume`, `retry`", "pause $S.m0", "resume $S.m0", "retry")
+    yield timed(own, "diff", "`diff`, first model edited")
+    yield timed(own, f"plan dev --auto-apply --skip-tests {later}", "`plan dev`, applied")
+    yield timed(own, "table_diff prod:dev $S.m0 --on id")
     yield "`fetchdf`", own.run("fetchdf", "--csv", f"SELECT * FROM {last}").seconds
-    yield timed("`init`, `completions`", "init duckdb new", "completions bash")
+    yield timed(own, "init duckdb new")
+    yield timed(own, "completions bash")
+
+
+def watching(own: Project, batch: int, later: str) -> Times:
+    for line in (f"status {later}", f"check_intervals {later}", "batches", f"logs {batch}", "jobs"):
+        yield timed(own, line)
+    for line in ("environments", "info", "migrate", "metrics"):
+        yield timed(own, line)
+    with serve(own, "metrics", "--listen", "127.0.0.1:0") as metrics:
+        yield "`metrics --listen`, a scrape", metrics.seconds("metrics")
     started = time.perf_counter()
     with own.grpc_workers(1):
         yield "`worker`, until it listens", time.perf_counter() - started
-    yield timed("`environments`, `metrics`", "environments", "metrics")
-    yield timed("`info`, `migrate`, `workers`", "info", "migrate", "workers")
-    yield timed("`state export`", "state export -o state.json")
-    yield timed("`state import`", "state import -i state.json --no-confirm")
-    yield timed("`plan`, promoting dev", f"plan --auto-apply --skip-tests {later}")
-    yield timed("`invalidate`, `janitor`", "invalidate dev", "janitor --ignore-ttl")
+        yield timed(own, "workers")
 
 
-def times(shape: Shape, size: int) -> dict[str, float]:
+def page(own: Project, last: str, batch: int) -> Times:
+    first, start = f"{own.schema}.m0", int(START.timestamp() * 1000)
+    chosen = {"env": "prod", "model": first, "start": start, "end": start + 86_400_000}
+    with serve(own, "ui", "--port", "0") as ui:
+        yield "`ui`, until it listens", ui.started_in
+        yield "Page: graph", ui.seconds("api/graph?env=prod")
+        yield "Page: graph of the files", ui.seconds("api/graph")
+        for request in (
+            f"model?env=prod&model={last}",
+            f"lineage?env=prod&model={first}&column=v",
+            f"diff?env=dev&model={first}",
+            "board?env=prod",
+            f"batch?id={batch}",
+            f"batches?model={first}",
+            *("summary", "jobs", "workers", "environments"),
+        ):
+            yield f"Page: {request.split('?')[0]}", ui.seconds(f"api/{request}")
+        yield "Page: index", ui.seconds("")
+        yield "Page: healthz", ui.seconds("healthz")
+        yield "Page: restatement preview", ui.seconds("api/restate/preview", chosen)
+
+        def open_job() -> int:
+            return int(json.loads(own.run("jobs", "--json").output)["jobs"][0]["id"])
+
+        # With its model paused, a restatement stays open.
+        yield timed(own, "pause $S.m0")
+        yield "Page: restate", ui.seconds("api/restate", chosen)
+        job = {"job": open_job()}
+        for action in ("pause", "resume", "cancel"):
+            yield f"Page: {action}", ui.seconds(f"api/{action}", job)
+        ui.read("api/restate", chosen)
+        yield timed(own, f"jobs {open_job()} --max-concurrency 2", "`jobs --max-concurrency`")
+        yield timed(own, f"cancel {open_job()}")
+    yield timed(own, "resume $S.m0")
+
+
+def failed_batch(own: Project, hours: int) -> int:
+    command = own.command("run", "--select-model", "$S.log", *at(hours).split())
+    ended = subprocess.run(command, cwd=own.folder, env=ENVIRONMENT, capture_output=True, text=True)
+    assert ended.returncode == 1, ended.stderr
+    (batch,) = json.loads(own.run("batches", "--failed", "--json").output)
+    return int(batch["id"])
+
+
+def recovering(own: Project, hours: int) -> Times:
+    """Adds a model that appends a row a day. A bad value fails it, and a restored backup unsettles it."""
+    query = "SELECT CAST(v AS INT) AS v FROM raw.fault"
+    own.sql("CREATE TABLE raw.fault AS SELECT CAST('1' AS TEXT) AS v")
+    if is_dbt(own):
+        own.write("models/log.sql", f"{{{{ config(materialized='incremental') }}}}\n{query}\n")
+    else:
+        own.model("log", "kind INCREMENTAL_UNMANAGED, start '2023-01-01'", query)
+    plan = f"plan --auto-apply --skip-tests {at(hours)}"
+    yield timed(own, plan, "`plan`, adding a model")
+
+    def fault(days: int) -> int:
+        own.sql("UPDATE raw.fault SET v = 'n/a'")
+        batch = failed_batch(own, hours + 24 * days)
+        own.sql("UPDATE raw.fault SET v = '1'")
+        return batch
+
+    yield timed(own, f"retry {fault(1)}")
+    batch = fault(2)
+    with serve(own, "ui", "--port", "0") as ui:
+        yield "Page: retry", ui.seconds("api/retry", {"batch": batch})
+        while (summary := json.loads(ui.read("api/summary")))["jobs"]:
+            assert not summary["notices"], summary
+            time.sleep(0.01)
+
+    yield timed(own, "state export -o state.json", "`state export`")
+    yield timed(own, "state import -i state.json --no-confirm", "`state import`")
+    yield timed(own, plan, "`plan`, after an import")
+    yield timed(own, f"resolve {failed_batch(own, hours + 72)} --not-committed")
+    assert own.sql("SELECT count(*) FROM $S.log") == ["4"]
+
+
+def commands(own: Project, hours: int) -> Times:
+    last = f"{own.schema}.m{len(list(own.folder.glob('models/m*.sql'))) - 1}"
+    later = at(hours + 24)
+    yield from deploying(own, at(hours), later)
+    yield from developing(own, last, later)
+    batch = json.loads(own.run("batches", "--json").output)[0]["id"]
+    yield from watching(own, batch, later)
+    yield from page(own, last, batch)
+    yield timed(own, f"plan --auto-apply --skip-tests {later}", "`plan`, promoting dev")
+    yield timed(own, "invalidate dev")
+    yield timed(own, "janitor --ignore-ttl")
+    yield from recovering(own, hours + 24)
+
+
+def untimed(own: Project, titles: list[str]) -> set[str]:
+    """The commands of `mesh --help` that no title names."""
+    listed = own.run("--help").output.split("Commands:\n")[1].split("\n\n")[0]
+    names = set(re.findall(r"^  (\w+)", listed, re.MULTILINE)) - {"help"}
+    return names - set(re.findall(r"^`(\w+)", "\n".join(titles), re.MULTILINE))
+
+
+def times(engine: str, shape: Shape, size: int) -> dict[str, float]:
     hours = size if shape.counted == "hours" else 48
-    with project("mesh", "postgres", 4) as own:
+    with project("mesh", engine, 4) as own:
         own.sql("CREATE SCHEMA raw")
         own.sql(
             "CREATE TABLE raw.events AS SELECT n AS id, TIMESTAMP '2023-01-01' + n * INTERVAL '1 hour' AS d, "
-            f"n % 97 AS v FROM generate_series(0, {hours + 23}) AS n"
+            f"n % 97 AS v FROM generate_series(0, {hours + 23}) AS series (n)"
         )
         shape.write(own, size)
-        return dict(commands(own, hours))
+        found = dict(commands(own, hours))
+        assert is_dbt(own) or not (missing := untimed(own, list(found))), f"not timed: {missing}"
+        return found
 
 
 def breadth() -> Iterator[tuple[str, str]]:
-    """Each cell has the milliseconds for the small project, and for one ten times its size."""
-    found = [[times(shape, size) for size in (shape.small, 10 * shape.small)] for shape in SHAPES.values()]
-    headings = (f"{name}: {s.small:,} / {10 * s.small:,} {s.counted}" for name, s in SHAPES.items())
-    yield "Milliseconds", " | ".join(headings)
-    yield "---", " | ".join(["---"] * len(SHAPES))
-    for title in found[0][0]:
-        cells = (" / ".join(f"{of[title] * 1000:.0f}" for of in both if title in of) for both in found)
-        yield title, " | ".join(cells)
+    """A table for each engine. A cell has the milliseconds for the small project, and for ten times that."""
+    for engine in ("postgres", "duckdb"):
+        found = [[times(engine, s, size) for size in (s.small, 10 * s.small)] for s in SHAPES.values()]
+        headings = (f"{name}: {s.small:,} / {10 * s.small:,} {s.counted}" for name, s in SHAPES.items())
+        yield f"Milliseconds on {engine}", " | ".join(headings)
+        yield "---", " | ".join(["---"] * len(SHAPES))
+        for title in found[0][0]:
+            cells = (" / ".join(f"{of[title] * 1000:.0f}" for of in both if title in of) for both in found)
+            yield title, " | ".join(cells)
