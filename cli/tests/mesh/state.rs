@@ -170,10 +170,11 @@ fn a_deployment_of_every_kind_on_trino_is_taken_over_with_no_batch_recomputed() 
 
     project.run("2025-03-04");
     let batches = project.json("batches");
-    assert!(
-        batches.as_array().unwrap().iter().all(|batch| batch["range"]["start"] == "2025-03-03T00:00:00Z"),
-        "{batches}"
-    );
+    for batch in batches.as_array().unwrap() {
+        let is_whole = batch["model"] == "$S.whole" || batch["model"] == "$S.shown";
+        let start = (!is_whole).then_some("2025-03-03T00:00:00Z");
+        assert_eq!(batch["range"]["start"].as_str(), start, "{batch}");
+    }
     assert_eq!(
         ["a", "keyed", "parts", "log", "whole"].map(|model| project.values(&format!("$S.{model}"))),
         ["1,1,1"; 5]
