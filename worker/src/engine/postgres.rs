@@ -278,14 +278,8 @@ impl Session for Transaction {
         let names: Vec<String> = columns.iter().map(|column| SQL.ident(&column.name)).collect();
         let sql =
             format!("{}COPY {} ({}) FROM STDIN (FORMAT csv)", self.comment, table.sql(SQL), names.join(", "));
-        // In CSV, NULL is an empty field with no quotes.
-        let field = |cell: &Option<String>| {
-            cell.as_ref().map_or(String::new(), |text| format!("\"{}\"", text.replace('"', "\"\"")))
-        };
-        let csv: String =
-            rows.iter().map(|row| row.iter().map(field).collect::<Vec<_>>().join(",") + "\n").collect();
         let mut copy = self.link.connection.copy_in_raw(&sql).await.map_err(failure)?;
-        copy.send(csv.as_bytes()).await.map_err(failure)?;
+        copy.send(csv(&rows).as_bytes()).await.map_err(failure)?;
         copy.finish().await.map(drop).map_err(failure)
     }
 
@@ -301,6 +295,20 @@ impl Session for Transaction {
             self.engine.idle().push(self.link);
         }
     }
+}
+
+/// Rows as COPY reads them. NULL is an empty field with no quotes.
+fn csv(rows: &TextRows) -> String {
+    let mut csv = String::new();
+    for row in rows {
+        for (at, cell) in row.iter().enumerate() {
+            csv.push_str(if at > 0 { "," } else { "" });
+            // A quote is doubled, by closing one part and opening the next.
+            cell.iter().flat_map(|text| text.split('"')).for_each(|part| csv.extend(["\"", part, "\""]));
+        }
+        csv.push('\n');
+    }
+    csv
 }
 
 fn failure(error: sqlx::Error) -> Failure {
