@@ -106,7 +106,10 @@ impl Session {
             side(&target, "t"),
             keys.join(" AND ")
         );
-        let rows = self.workers().query(&gateway, &count_query(&joined, &differs, dialect)).await?;
+        // Compiling the tests of a wide table takes Postgres longer than running them.
+        let setup = if dialect == Dialect::Postgres { "SET LOCAL jit = off; " } else { "" };
+        let query = async |sql: String| self.workers().query(&gateway, &format!("{setup}{sql}")).await;
+        let rows = query(count_query(&joined, &differs, dialect)).await?;
         let counts: Vec<u64> = rows
             .concat()
             .into_iter()
@@ -140,16 +143,9 @@ impl Session {
                 .collect::<Vec<_>>()
                 .join(", ");
             let unlike = format!("s.mesh_present IS NULL OR t.mesh_present IS NULL OR {}", any(&differs));
-            diff.sample = self
-                .workers()
-                .query(
-                    &gateway,
-                    &format!(
-                        "SELECT {list} FROM {joined} WHERE {unlike} ORDER BY 1 LIMIT {}",
-                        request.sample
-                    ),
-                )
-                .await?;
+            let limit = request.sample;
+            diff.sample =
+                query(format!("SELECT {list} FROM {joined} WHERE {unlike} ORDER BY 1 LIMIT {limit}")).await?;
         }
         let sample_columns = shown.into_iter().map(|(name, _)| name).collect();
         Ok(TableDiff {
