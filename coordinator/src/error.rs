@@ -69,6 +69,8 @@ impl From<CallError> for Error {
                 ))
             }
             CallError::Engine(failure) => Error::Failed(failure.to_string()),
+            // The worker has said what to do.
+            CallError::Refused(ref why) if why.contains("hint:") => Error::Unreachable(error.to_string()),
             other => {
                 Error::Unreachable(format!("{other}\n  hint: `mesh workers` shows which workers answer"))
             }

@@ -105,6 +105,12 @@ impl Ledger {
         self.versions.get(&release.models.get(model)?.version)
     }
 
+    /// The table is the one that a release has for its model.
+    pub fn has_table(&self, release: &Release, table: TableId) -> bool {
+        let version = self.tables.get(&table).and_then(|table| self.version_in(release, &table.model));
+        version.is_some_and(|version| version.table == Some(table))
+    }
+
     /// The version that says how a table behaves: prod's, else the latest.
     pub fn version_of(&self, table: TableId) -> Option<&Arc<Version>> {
         self.versions.get(self.links().version.get(&table)?)

@@ -275,6 +275,13 @@ impl Progress {
             .collect()
     }
 
+    /// The ranges that are done, or will be by an attempt that may have read its parents already.
+    pub(crate) fn held(&self) -> RangeSet {
+        let mut ranges = self.done.clone();
+        ranges.extend(self.loads().filter(|batch| batch.attempt().is_some()).map(|batch| batch.range));
+        ranges
+    }
+
     /// Its rebuild has got as far as the table had.
     pub fn needs_swap(&self) -> bool {
         self.rebuild.is_some()

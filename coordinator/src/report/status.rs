@@ -92,10 +92,11 @@ pub(super) fn model_statuses<T>(
 ) -> Vec<T> {
     let graph = Graph::new(ledger, environment, release);
     let (mut ticks, jobs) = (Ticks::at(now), ledger.jobs.iter().map(|(id, _)| *id).collect());
-    let own =
-        graph.order.iter().map(|table| (*table, &graph.nodes[table].version)).filter(|(table, version)| {
-            ledger.version_in(release, &version.model).is_some_and(|own| own.table == Some(*table))
-        });
+    let own = graph
+        .order
+        .iter()
+        .map(|table| (*table, &graph.nodes[table].version))
+        .filter(|(table, _)| ledger.has_table(release, *table));
     own.map(|(table, version)| {
         report(table, &version.schedule, model_status(ledger, &graph, table, &jobs, &mut ticks))
     })

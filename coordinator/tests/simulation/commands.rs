@@ -10,6 +10,7 @@ use mesh_time::{DAY, HOUR, Millis, Range};
 use tokio::time::{sleep, timeout};
 
 use crate::cluster::{Cluster, Phase, Safeguards, TTL};
+use crate::operator;
 use crate::project::{BAD, FIRST_DAY, Project, name, view};
 use crate::scripts::step;
 use crate::warehouse::Operation;
@@ -130,16 +131,19 @@ pub async fn simulate(seed: u64, safeguards: Safeguards) -> Verdict {
     cluster.world().hazard = [0.003, 0.01, 0.03][random.usize(..3)];
     // With the shorter time, a statement that a fault slows down outlasts its convoy's limit.
     cluster.world().convoy_time = Duration::from_millis(if random.u8(..3) == 0 { 400 } else { 5_000 });
-    let mut today = FIRST_DAY + 27;
+    let (mut today, has_operator) = (FIRST_DAY + 27, seed >= operator::FIRST_SEED);
     let mut commands = tokio::task::JoinSet::new();
     for turn in 0..random.usize(8..20) {
         let (here, time) = (cluster.clone(), today * DAY + random.i64(0..24) * HOUR);
         let environment = if turn == 0 || random.bool() { PROD } else { "dev" };
+        if has_operator {
+            commands.spawn_local(operator::steer(cluster.clone(), random.fork(), project.0.len(), time));
+        }
         match if turn == 0 { 0 } else { random.u8(..12) } {
             0..=2 => {
                 let edited = random.usize(..project.0.len());
                 // Few values, so that some edits are reverts.
-                *(if random.bool() {
+                *(if random.bool() || has_operator && edited == 0 {
                     &mut project.0[edited].logic
                 } else {
                     &mut project.0[edited].columns
@@ -184,7 +188,7 @@ pub async fn simulate(seed: u64, safeguards: Safeguards) -> Verdict {
     }
     let settle = async {
         commands.join_all().await;
-        heal(&cluster, &project, (today + 1) * DAY + 20 * HOUR).await
+        heal(&cluster, &project, (today + 1) * DAY + 20 * HOUR, has_operator).await
     };
     let mut violations =
         timeout(Duration::from_secs(3_600), settle).await.unwrap_or(vec!["it never came to rest".into()]);
@@ -194,9 +198,10 @@ pub async fn simulate(seed: u64, safeguards: Safeguards) -> Verdict {
 }
 
 /// With no more faults, repairs the source, finishes all jobs, and compares every environment's rows.
-async fn heal(cluster: &Cluster, project: &Project, time: Millis) -> Vec<String> {
+async fn heal(cluster: &Cluster, project: &Project, time: Millis, had_operator: bool) -> Vec<String> {
     cluster.world().hazard = 0.0;
     sleep(4 * TTL).await;
+    cluster.decide(operator::resume_all).await;
     let bad: Vec<i64> = cluster
         .world()
         .warehouse
@@ -237,12 +242,15 @@ async fn heal(cluster: &Cluster, project: &Project, time: Millis) -> Vec<String>
         .collect();
     violations.extend(ledger.prod().is_none().then(|| "prod was never promoted".into()));
     for (environment, stored) in ledger.environments.iter() {
-        let expected =
-            project.deployed(&ledger, &stored.release).serial_run(&world.warehouse.source, time + DAY);
-        for (model, expected) in expected.into_iter().enumerate() {
+        let shown = |model| {
             let table = world.warehouse.views.get(&view(environment, model).to_string());
-            let mut rows =
-                table.and_then(|table| world.warehouse.tables.get(table)).cloned().unwrap_or_default();
+            (table, table.and_then(|table| world.warehouse.tables.get(table)).cloned().unwrap_or_default())
+        };
+        let deployed = project.deployed(&ledger, &stored.release);
+        let read = had_operator.then(|| operator::source_read(&deployed, &shown(0).1));
+        let expected = deployed.serial_run(read.as_ref().unwrap_or(&world.warehouse.source), time + DAY);
+        for (model, expected) in expected.into_iter().enumerate() {
+            let (table, mut rows) = shown(model);
             rows.sort();
             if rows != expected {
                 let wrong: Vec<_> = rows.iter().filter(|row| !expected.contains(row)).collect();

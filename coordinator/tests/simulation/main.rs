@@ -5,6 +5,7 @@
 
 mod cluster;
 mod commands;
+mod operator;
 mod project;
 mod scenarios;
 mod scripts;
@@ -15,7 +16,7 @@ use std::time::{Duration, Instant};
 
 use cluster::Safeguards;
 
-const SEEDS: u64 = 300;
+const SEEDS: u64 = 400;
 
 fn number(variable: &str) -> Option<u64> {
     std::env::var(variable).ok().map(|text| text.parse().expect("a number"))
@@ -37,7 +38,8 @@ fn every_invariant_holds_and_the_rows_equal_a_serial_run() {
     let first = number("MESH_SIMULATION_SEED");
     let (mut seeds, mut faults, mut commits, mut convoys) = (0, 0, 0, 0);
     while limit.map_or(seeds < if first.is_some() { 1 } else { SEEDS }, |limit| started.elapsed() < limit) {
-        let seed = first.unwrap_or(0) + seeds;
+        // Unless one is given, every other seed has an operator.
+        let seed = first.map_or(seeds / 2 + seeds % 2 * operator::FIRST_SEED, |first| first + seeds);
         let verdict = std::panic::catch_unwind(|| simulate(seed, Safeguards::ALL));
         let verdict = verdict.unwrap_or_else(|_| panic!("seed {seed} panicked"));
         assert!(

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use mesh_coordinator::dispatch::Mission;
-use mesh_state::{Due, JobOptions, Outlook, PROD, Selection};
+use mesh_state::{Due, JobId, JobOptions, Outlook, PROD, Selection};
 use mesh_time::{DAY, Range};
 use tokio::time::sleep;
 
@@ -95,6 +95,49 @@ fn cancelling_starts_nothing_more_and_children_follow_what_was_rewritten() {
             (vec![0, 1, 2, 3, 3], vec![0, 1, 2, 3])
         );
     });
+}
+
+#[test]
+fn children_still_follow_when_the_remainder_is_cancelled_too() {
+    on_paused_clock(async {
+        let cluster =
+            deployed(vec![Model::daily(FIRST_DAY, 1, &[]), Model::daily(FIRST_DAY, 1, &[0])], 5).await;
+        let job = cluster.restate(0, FIRST_DAY + 2..FIRST_DAY + 3, options(day(5))).await.unwrap();
+        let remainder = cancel_half_way(&cluster, job).await.unwrap();
+        assert_eq!(cluster.decide(|ledger| ledger.cancel(remainder, "")).await, Some(None));
+        cluster.run(PROD, day(5)).await;
+        assert_eq!(started(&cluster, "m1"), [2]);
+    });
+}
+
+#[test]
+fn a_batch_that_read_what_a_cancelled_job_rewrote_runs_again() {
+    on_paused_clock(async {
+        let mut rolling = Model::daily(FIRST_DAY, 1, &[]);
+        rolling.parents = vec![(0, Some(1))];
+        let cluster = deployed(vec![Model::daily(FIRST_DAY, 1, &[]), rolling], 5).await;
+        let restate = async {
+            while started(&cluster, "m1").is_empty() {
+                sleep(Duration::from_millis(50)).await;
+            }
+            let job = cluster.restate(0, FIRST_DAY + 4..FIRST_DAY + 5, options(day(6))).await.unwrap();
+            cancel_half_way(&cluster, job).await
+        };
+        tokio::join!(cluster.run(PROD, day(6)), restate);
+        cluster.run(PROD, day(6)).await;
+        let mut days = started(&cluster, "m1");
+        days.sort();
+        assert_eq!(days, [4, 5, 5]);
+    });
+}
+
+/// Cancels a job during its first statement, and gives its remainder.
+async fn cancel_half_way(cluster: &Cluster, job: JobId) -> Option<JobId> {
+    let cancel = async {
+        sleep(Duration::from_millis(500)).await;
+        cluster.decide(|ledger| ledger.cancel(job, "")).await.unwrap()
+    };
+    tokio::join!(cluster.finish(job), cancel).1
 }
 
 #[test]

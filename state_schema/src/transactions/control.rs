@@ -1,10 +1,13 @@
 //! What an operator can do to jobs and batches.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+
+use mesh_time::RangeSet;
 
 use super::{Outcome, Report};
 use crate::{
-    Attempt, Batch, BatchId, BatchState, Error, Fault, FaultKind, JobId, JobOptions, Ledger, Result, TableId,
+    Attempt, Batch, BatchId, BatchState, Class, Debt, Error, Fault, FaultKind, Job, JobId, JobOptions,
+    Ledger, Result, TableId,
 };
 
 /// The jobs, models or batches that a command is about.
@@ -136,26 +139,34 @@ impl Ledger {
         let debts = self.debts_of(id);
         let stale = self.left_behind(&debts);
         self.end_job(id, &debts, "cancel", Some(by));
-        if stale.is_empty() {
-            return Ok(None);
-        }
-        let options = JobOptions {
-            description: format!("children of what job {id} rewrote"),
-            by: by.into(),
-            ..job.options.clone()
-        };
+        let remainder = self.start_remainder((id, &job), by, &debts, &stale);
+        // They must not count as done, since the remainder can be cancelled too.
+        stale.iter().for_each(|(table, ranges)| self.put_off(*table, ranges));
+        Ok(remainder)
+    }
+
+    /// Owes the stale ranges of a cancelled job, as far as its environment uses their tables.
+    fn start_remainder(
+        &mut self,
+        (id, job): (JobId, &Job),
+        by: &str,
+        debts: &BTreeMap<TableId, Debt>,
+        stale: &BTreeMap<TableId, RangeSet>,
+    ) -> Option<JobId> {
+        let environment = self.environment(&job.environment)?.clone();
+        stale.keys().find(|table| self.has_table(&environment.release, **table))?;
+        let description = format!("children of what job {id} rewrote");
+        let options = JobOptions { description, by: by.into(), ..job.options.clone() };
         let remainder = self.start_job(job.kind, &job.environment, options);
-        for (table, debt) in &debts {
+        for (table, debt) in debts {
             // Children must wait for a range that was begun and not finished: its rows will change.
-            if self
-                .version_of(*table)
-                .is_some_and(|version| version.schedule.class == crate::Class::TimeRange)
-            {
+            let class = self.version_of(*table).map(|version| version.schedule.class);
+            if class == Some(Class::TimeRange) && self.has_table(&environment.release, *table) {
                 self.add_debt(remainder, *table, &debt.started.minus(&self.progress(*table).done));
             }
         }
-        self.redo(remainder, stale);
-        Ok(Some(remainder))
+        self.redo(remainder, stale.clone());
+        Some(remainder)
     }
 
     /// Stops, or lets go on, the starting of new batches. Running ones finish.
@@ -163,7 +174,9 @@ impl Ledger {
         let action = if paused { "pause" } else { "resume" };
         let jobs: BTreeSet<JobId> = match selection {
             Selection::Model(model) => {
-                if !self.tables.values().any(|table| table.model == *model) {
+                // A pause outlasts the model's tables.
+                let is_paused = self.paused_models().contains(model);
+                if !is_paused && !self.tables.values().any(|table| table.model == *model) {
                     return Err(Error::Refused(format!(
                         "no model '{model}' is deployed\n  hint: `mesh status` lists the models"
                     )));
@@ -203,7 +216,11 @@ impl Ledger {
 
     /// Lets the next janitor run remove an environment.
     pub fn invalidate(&mut self, name: &str, by: &str) -> Result<()> {
-        self.require_environment(name)?;
+        if self.environment(name).is_none() {
+            return Err(Error::Refused(format!(
+                "environment '{name}' does not exist\n  hint: `mesh environments` lists those that do"
+            )));
+        }
         if name == crate::PROD {
             return Err(Error::Refused("prod cannot be invalidated".into()));
         }
@@ -212,7 +229,7 @@ impl Ledger {
         Ok(())
     }
 
-    pub fn require_job(&self, id: JobId) -> Result<&std::sync::Arc<crate::Job>> {
+    pub fn require_job(&self, id: JobId) -> Result<&std::sync::Arc<Job>> {
         self.jobs.get(&id).ok_or_else(|| {
             Error::Refused(format!("job {id} is not open\n  hint: `mesh jobs` lists those that are"))
         })

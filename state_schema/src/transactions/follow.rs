@@ -61,8 +61,7 @@ impl Ledger {
                 continue;
             }
             seen.extend(ranges.iter());
-            let own = self.release_of(job).and_then(|release| self.version_in(release, &version.model));
-            let own = own.is_some_and(|own| own.table == Some(table));
+            let own = self.release_of(job).is_some_and(|release| self.has_table(release, table));
             // Reset first: it widens what is owed, and a failed batch must not run ahead of it.
             if version.schedule.class == Class::Sequential {
                 self.progress_mut(table).dissolve(|_| true);
@@ -78,8 +77,7 @@ impl Ledger {
     /// What a table must compute again when `asked` of it is out of date.
     fn computed(&self, table: TableId, schedule: &Schedule, asked: &RangeSet, reach: Reach) -> RangeSet {
         let progress = self.progress(table);
-        let mut held = progress.done.clone();
-        held.extend(progress.loads().filter(|batch| batch.attempt().is_some()).map(|batch| batch.range));
+        let held = progress.held();
         let asked = asked.map(|range| schedule.unit.outward(range));
         let Some(first) = asked.hull().map(|hull| hull.start) else { return RangeSet::new() };
         match (schedule.class, reach) {

@@ -115,14 +115,14 @@ impl Ledger {
             .collect()
     }
 
-    /// The done ranges that a job still owes because it has begun to rewrite what they were made from.
+    /// The ranges that a job owes again because it has begun to rewrite what they were made from.
     pub(crate) fn left_behind(&self, debts: &BTreeMap<TableId, Debt>) -> BTreeMap<TableId, RangeSet> {
         let mut stale: BTreeMap<TableId, RangeSet> = BTreeMap::new();
         for (table, debt) in debts.iter().filter(|(table, _)| self.progress(**table).rebuild.is_none()) {
             for (child, ranges) in self.news_for_children(*table, &debt.started) {
                 let owed = debts
                     .get(&child)
-                    .map(|debt| debt.owed.intersect(&self.progress(child).done))
+                    .map(|debt| debt.owed.intersect(&self.progress(child).held()))
                     .unwrap_or_default();
                 let unit = self.version_of(child).map(|version| version.schedule.unit).unwrap_or_default();
                 stale

@@ -57,8 +57,7 @@ impl Ledger {
         // What is missing or failed in the range is asked for too.
         for table in &graph.order {
             let (version, progress) = (&graph.nodes[table].version, self.progress(*table));
-            let own =
-                self.version_in(graph.release(), &version.model).is_some_and(|own| own.table == Some(*table));
+            let own = self.has_table(graph.release(), *table);
             if own && request.models.contains(&version.model) && version.schedule.class == Class::TimeRange {
                 let range = version.schedule.unit.outward(request.range);
                 let start = version.schedule.unit.floor(version.schedule.start);
