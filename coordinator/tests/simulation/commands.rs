@@ -30,13 +30,15 @@ pub fn options(execution_time: Millis) -> JobOptions {
 impl Cluster {
     pub async fn run(&self, environment: &str, time: Millis) -> Option<Summary> {
         let due = Due { options: options(time), ..Due::default() };
-        let mission = Mission::Run { environment: environment.into(), due, models: None };
+        self.work(Mission::Run { environment: environment.into(), due, models: None }).await
+    }
+
+    pub async fn work(&self, mission: Mission) -> Option<Summary> {
         self.coordinate(async |dispatcher| dispatcher.work(mission).await.ok()).await?
     }
 
     pub async fn finish(&self, job: JobId) -> Option<Summary> {
-        self.coordinate(async |dispatcher| dispatcher.work(Mission::Job { job, tables: None }).await.ok())
-            .await?
+        self.work(Mission::Job { job, tables: None }).await
     }
 
     /// Other commands get their turn between making the plan and applying it.
@@ -137,7 +139,7 @@ pub async fn simulate(seed: u64, safeguards: Safeguards) -> Verdict {
         let (here, time) = (cluster.clone(), today * DAY + random.i64(0..24) * HOUR);
         let environment = if turn == 0 || random.bool() { PROD } else { "dev" };
         if has_operator {
-            commands.spawn_local(operator::steer(cluster.clone(), random.fork(), project.0.len(), time));
+            commands.spawn_local(operator::steer(cluster.clone(), random.fork(), project.clone(), time));
         }
         match if turn == 0 { 0 } else { random.u8(..12) } {
             0..=2 => {

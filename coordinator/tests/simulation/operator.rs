@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use mesh_state::{Ledger, PROD, Restatement, Selection};
+use fastrand::Rng;
+use mesh_coordinator::dispatch::Mission;
+use mesh_state::{Due, Ledger, PROD, Proposal, Restatement, Selection, TableChoice, Version};
 use mesh_time::{DAY, Millis, Range};
 use tokio::time::sleep;
 
@@ -15,32 +17,60 @@ use crate::project::{FIRST_DAY, Project, Rows, name};
 pub const FIRST_SEED: u64 = 1_000_000;
 
 /// Gives up to three commands, soon after one another. Those that are refused change nothing.
-pub async fn steer(cluster: Cluster, mut random: fastrand::Rng, models: usize, time: Millis) {
+pub async fn steer(cluster: Cluster, mut random: Rng, project: Project, time: Millis) {
     for _ in 0..random.u8(..4) {
         sleep(Duration::from_millis(random.u64(..1_500))).await;
+        let environment = if random.bool() { PROD } else { "dev" };
+        let (model, first) = (random.usize(..project.0.len()), random.i64(FIRST_DAY + 17..time / DAY));
+        let range = Range::new(first * DAY, (first + random.i64(1..12)) * DAY);
         let job = random.choice(open_jobs(cluster.world().ledger())).unwrap_or_default();
-        let (model, first) = (name(random.usize(..models)), random.i64(FIRST_DAY + 17..time / DAY));
-        let subject = if random.bool() { Selection::Job(job) } else { Selection::Model(model.clone()) };
+        let subject = if random.bool() { Selection::Job(job) } else { Selection::Model(name(model)) };
         let restatement = Restatement {
-            environment: if random.bool() { PROD } else { "dev" }.into(),
-            models: [model].into(),
+            environment: environment.into(),
+            models: [name(model)].into(),
             windows: BTreeMap::new(),
-            range: Range::new(first * DAY, (first + random.i64(1..5)) * DAY),
+            range,
             options: options(time),
         };
-        let command = random.u8(..12);
+        let mut proposal = forward_only(&project, model, cluster.world().ledger());
+        proposal.release.effective_from = random.bool().then_some(range.start);
+        proposal.release.skip_backfill = random.u8(..3) == 0;
+        let command = random.u8(..16);
         let give = |ledger: &mut Ledger| match command {
             0..=4 => ledger.cancel(job, ""),
             5 => ledger.set_paused(&subject, true, "").map(|()| None),
             6 => resume_all(ledger).map(|()| None),
             7 => ledger.retry(&Selection::All, "").map(|_| None),
             8 => ledger.invalidate("dev", "").map(|()| None),
-            _ => ledger.restate(&restatement).map(Some),
+            9..=11 => ledger.restate(&restatement).map(Some),
+            _ => ledger.begin_plan(&proposal, options(time)).map(Some),
         };
-        if let Some(started) = cluster.decide(give).await.flatten().filter(|_| random.bool()) {
+        if command >= 14 {
+            // A table that may not be rebuilt never gets rows from before its first.
+            let may_skip = !project.0.iter().any(|model| model.schedule.disable_restatement);
+            let start = (random.bool() && may_skip).then_some(range.start);
+            let end = random.bool().then_some(range.end);
+            let due = Due { options: options(time), start, end, ..Due::default() };
+            let models = random.bool().then(|| [name(model)].into());
+            cluster.work(Mission::Run { environment: environment.into(), due, models }).await;
+        } else if let Some(started) = cluster.decide(give).await.flatten().filter(|_| random.u8(..3) > 0) {
             cluster.finish(started).await;
         }
     }
+}
+
+/// A plan for prod that adds a column to one model, in place if prod's table has the same logic.
+fn forward_only(project: &Project, model: usize, ledger: &Ledger) -> Proposal {
+    let mut project = project.clone();
+    project.0[model].columns += if model == 0 { 0 } else { 3 };
+    let mut proposal = project.propose(ledger, PROD, None);
+    let proposed = &mut proposal.models[model];
+    let logic = |version: &Version| version.fingerprint.rsplit_once(':').unwrap().0.to_owned();
+    let base = ledger.prod().and_then(|prod| ledger.version_in(prod, &name(model)));
+    if let Some(base) = base.filter(|base| logic(base) == logic(&proposed.version)) {
+        proposed.table = TableChoice::Keep(base.table.unwrap());
+    }
+    proposal
 }
 
 fn open_jobs(ledger: &Ledger) -> Vec<u64> {

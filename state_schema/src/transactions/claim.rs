@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use mesh_time::{Millis, Range, RangeSet, SECOND};
+use mesh_time::{Millis, Range, RangeSet, SECOND, Window};
 
 use super::gate::Gate;
 use super::slots::Slots;
@@ -226,11 +226,14 @@ impl Ledger {
             Next::Cut(range) => self.cut_load(job, table, &node.version.schedule, range),
         };
         self.start(claimer.me, table, id, node.id);
-        let range =
-            self.progress(table).batch(id).filter(|batch| batch.work == Work::Load).map(|batch| batch.range);
-        for (rewriter, readers) in gate.passed.iter().filter(|_| range.is_some()) {
+        let load = self.progress(table).batch(id).filter(|batch| batch.work == Work::Load);
+        let Some(range) = load.map(|batch| batch.range) else { return id };
+        for read in &node.version.reads {
+            self.disinherit(read.table, &read.window.unwrap_or(Window::SAME).reads(range).into());
+        }
+        for (rewriter, readers) in &gate.passed {
             // It reads rows that the other job will rewrite, so it is owed again there.
-            self.redo(*rewriter, BTreeMap::from([(table, readers.within(range.unwrap_or_default()))]));
+            self.redo(*rewriter, BTreeMap::from([(table, readers.within(range))]));
         }
         id
     }

@@ -195,16 +195,16 @@ impl Ledger {
                 wanted.remove(Range::new(schedule.unit.floor(end), Range::ALL.end));
             }
             let missing = self.missing(*table, schedule, &wanted);
-            let leftovers = !progress.dirty.minus(&missing).minus(&progress.outstanding()).is_empty();
             self.owe_chore(job, *table, node);
             if !self.is_visible(*table) || !in_prod && environment == PROD {
                 self.join(job, *table, &wanted);
             }
-            if leftovers && !self.progress(*table).is_busy() {
-                self.progress_mut(*table).debt_mut(job).chore = Some(Work::Clear);
-            }
             if !missing.is_empty() {
                 self.fill(job, *table, node, &missing);
+            }
+            // What the plan does not fill may hold rows of an unfinished batch, also of another job's.
+            if !self.progress(*table).dirty.is_empty() && !self.progress(*table).owes(job) {
+                self.progress_mut(*table).debt_mut(job).chore = Some(Work::Clear);
             }
         }
     }

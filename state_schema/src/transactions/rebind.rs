@@ -21,16 +21,28 @@ impl Ledger {
         }
         let new = node.version.reads.iter().map(|read| read.table).collect();
         let old = std::mem::replace(&mut self.progress_mut(table).read_from, new);
-        let model = |table: &TableId| self.tables.get(table).map(|table| &table.model);
         let mut stale = RangeSet::new();
         for read in &node.version.reads {
+            let model = |table: &TableId| self.tables.get(table).map(|table| &table.model);
             if let Some(old) = old.iter().find(|old| **old != read.table && model(old) == model(&read.table))
             {
                 let window = read.window.unwrap_or(Window::SAME);
                 stale.extend(self.news_since(*old, read).iter().map(|range| window.readers(range)));
+                // The new table may come to load more than it owes now.
+                let range = self.progress(table).held().map(|range| window.reads(range));
+                self.disinherit(read.table, &range.minus(&self.progress(*old).done));
             }
         }
         self.redo(job, BTreeMap::from([(table, stale)]));
+    }
+
+    /// The first load of `ranges` is news to a child: it did not read them from the table's forerunner.
+    pub(crate) fn disinherit(&mut self, table: TableId, ranges: &RangeSet) {
+        let lacking = self.tables[&table].inherited.intersect(ranges).minus(&self.progress(table).loaded);
+        if !lacking.is_empty() {
+            let table = self.tables.get_mut(&table).expect("read above");
+            table.inherited = table.inherited.minus(&lacking);
+        }
     }
 
     /// What a parent's new table holds or owes, and its old one does not hold.
