@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use mesh_coordinator::dispatch::Mission;
-use mesh_state::{Due, JobId, JobOptions, Outlook, PROD, Selection};
+use mesh_state::{Class, Due, JobId, JobOptions, Outlook, PROD, Selection};
 use mesh_time::{DAY, Range};
 use tokio::time::sleep;
 
@@ -128,6 +128,20 @@ fn a_batch_that_read_what_a_cancelled_job_rewrote_runs_again() {
         let mut days = started(&cluster, "m1");
         days.sort();
         assert_eq!(days, [4, 5, 5]);
+    });
+}
+
+#[test]
+fn a_run_with_a_late_start_skips_nothing_of_a_table_that_builds_on_itself() {
+    on_paused_clock(async {
+        let mut model = Model::daily(FIRST_DAY, 1, &[]);
+        model.schedule.class = Class::Sequential;
+        let cluster = deployed(vec![model], 2).await;
+        let due = Due { options: options(day(5)), start: Some(day(4)), ..Due::default() };
+        cluster.work(Mission::Run { environment: PROD.into(), due, models: None }).await;
+        let mut days = started(&cluster, "m0");
+        days.dedup();
+        assert_eq!(days, [2, 3, 4]);
     });
 }
 

@@ -133,7 +133,15 @@ impl Ledger {
             .batches()
             .filter(|(_, batch)| batch.work != Work::Views)
             .filter_map(|(_, b)| Some(b.attempt()?.version));
-        shown.chain(planned).chain(leased).collect()
+        let (mut used, mut waiting): (BTreeSet<_>, Vec<_>) =
+            (shown.chain(planned).collect(), leased.collect());
+        // News reaches a table only through the versions of its ancestors.
+        while let Some(id) = waiting.pop() {
+            let version = self.versions.get(&id).filter(|_| used.insert(id));
+            let reads = version.into_iter().flat_map(|version| &version.reads);
+            waiting.extend(reads.filter_map(|read| self.links().version.get(&read.table)));
+        }
+        used
     }
 
     /// Children first, since an engine may refuse to drop what a view reads.

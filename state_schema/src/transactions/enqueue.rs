@@ -129,11 +129,14 @@ impl Ledger {
                 let end = schedule.unit.floor(end);
                 Range::new(schedule.unit.add(end, -1), end)
             }
-            // Earlier rows cannot be put under a history that may not be rebuilt.
-            Class::Sequential if self.keeps_history(table, schedule) => Range::new(
-                self.progress(table).loaded.hull().map_or(range.start, |all| all.start.max(range.start)),
-                end,
-            ),
+            // It can skip nothing, and earlier rows cannot be put under a history that may not be rebuilt.
+            Class::Sequential if let Some(loaded) = self.progress(table).loaded.hull() => {
+                let first = loaded.start.max(schedule.unit.floor(schedule.start));
+                Range::new(
+                    if self.keeps_history(table, schedule) { first } else { first.min(range.start) },
+                    end,
+                )
+            }
             _ => range,
         }
     }
