@@ -3,7 +3,7 @@ use mesh_time::{Millis, Range, RangeSet};
 use serde::{Deserialize, Serialize};
 
 use crate::records::is_default;
-use crate::{BatchId, CoordinatorId, JobId, TableId, VersionId};
+use crate::{BatchId, CoordinatorId, JobId, Schedule, TableId, VersionId};
 
 /// What one table holds and owes. An environment has one too, for moving its views.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -321,15 +321,27 @@ impl Progress {
         self.debts.iter_mut().for_each(|debt| _ = debt.chore.take_if(|chore| *chore == Work::Swap));
     }
 
-    /// Before `leaving` is taken off a table whose batches build on each other: no other job may load
-    /// past what only that one would have loaded. The next run owes all of it again, in order.
-    pub(crate) fn stop_at_gap(&mut self, leaving: JobId) {
-        let others = self.debts.iter().filter(|debt| debt.job != leaving).flat_map(|debt| debt.owed.iter());
-        let shared = self.loads().filter(|batch| batch.jobs.iter().any(|job| *job != leaving));
+    /// What would be neither done nor owed without this job.
+    pub(crate) fn owed_only_by(&self, job: JobId) -> RangeSet {
+        let others = self.debts.iter().filter(|debt| debt.job != job).flat_map(|debt| debt.owed.iter());
+        let shared = self.loads().filter(|batch| batch.jobs.iter().any(|other| *other != job));
         let kept: RangeSet = others.chain(shared.map(|batch| batch.range)).chain(self.done.iter()).collect();
-        if let Some(gap) = self.outstanding().minus(&kept).hull() {
+        self.outstanding().minus(&kept)
+    }
+
+    /// In a table whose batches build on each other, no job may load past a gap. The next run owes all
+    /// of it again, in order, with what it needs of the parents.
+    pub(crate) fn stop_at(&mut self, gaps: &RangeSet) {
+        if let Some(gap) = gaps.hull() {
+            self.dissolve(|batch| batch.work == Work::Load && gap.start < batch.range.start);
             self.debts.iter_mut().for_each(|debt| debt.owed.remove(Range::new(gap.start, Range::ALL.end)));
         }
+    }
+
+    /// Where such a table's rows begin, or were first tried.
+    pub(crate) fn begun_at(&self, schedule: &Schedule) -> Option<Millis> {
+        let first = self.loaded.hull().or(self.touched.hull())?.start;
+        Some(first.max(schedule.unit.floor(schedule.start)))
     }
 
     /// Puts running batches behind the first of them, which keeps its slot.

@@ -130,13 +130,10 @@ impl Ledger {
                 Range::new(schedule.unit.add(end, -1), end)
             }
             // It can skip nothing, and earlier rows cannot be put under a history that may not be rebuilt.
-            Class::Sequential if let Some(loaded) = self.progress(table).loaded.hull() => {
-                let first = loaded.start.max(schedule.unit.floor(schedule.start));
-                Range::new(
-                    if self.keeps_history(table, schedule) { first } else { first.min(range.start) },
-                    end,
-                )
-            }
+            Class::Sequential if let Some(first) = self.progress(table).begun_at(schedule) => Range::new(
+                if self.keeps_history(table, schedule) { first } else { first.min(range.start) },
+                end,
+            ),
             _ => range,
         }
     }
@@ -198,7 +195,8 @@ impl Ledger {
     }
 
     fn keeps_history(&self, table: TableId, schedule: &Schedule) -> bool {
-        (schedule.disable_restatement || schedule.forward_only) && self.is_in_prod(table)
+        let has_history = self.is_in_prod(table) && !self.progress(table).loaded.is_empty();
+        has_history && (schedule.disable_restatement || schedule.forward_only)
     }
 
     /// The jobs that owe a part of `wanted` that was never loaded, and overlapping runs.

@@ -57,18 +57,20 @@ impl Ledger {
             let Some(version) = self.version_of(table).cloned() else { continue };
             let seen = seen.entry(table).or_default();
             let ranges = self.computed(table, &version.schedule, &asked, reach).minus(seen);
+            seen.extend(ranges.iter());
+            // Where it has no rows yet, children that kept theirs are out of date all the same.
+            let unloaded = self.disinherit(table, &asked.map(|range| version.schedule.unit.outward(range)));
+            for (child, more) in self.news_for_children(table, &ranges.union(&unloaded)) {
+                waiting.entry(child).or_default().extend(more.iter());
+            }
             if ranges.is_empty() {
                 continue;
             }
-            seen.extend(ranges.iter());
             let own = self.release_of(job).is_some_and(|release| self.has_table(release, table));
             // Reset first: it widens what is owed, and a failed batch must not run ahead of it.
             if version.schedule.class == Class::Sequential {
                 self.progress_mut(table).dissolve(|_| true);
                 self.reset(table, if own { job } else { 0 });
-            }
-            for (child, more) in self.news_for_children(table, &ranges) {
-                waiting.entry(child).or_default().extend(more.iter());
             }
             if own { self.add_debt(job, table, &ranges) } else { self.forget(table, &ranges) }
         }
@@ -102,19 +104,22 @@ impl Ledger {
     /// The ranges of each child that read `ranges` of `table`.
     pub(crate) fn news_for_children(&self, table: TableId, ranges: &RangeSet) -> BTreeMap<TableId, RangeSet> {
         let mut news: BTreeMap<TableId, RangeSet> = BTreeMap::new();
-        let Some(children) = self.links().children.get(&table) else { return news };
+        let children = self.links().children.get(&table).filter(|_| !ranges.is_empty());
+        let Some(children) = children else { return news };
         let copied = self
             .tables
             .get(&table)
             .map(|t| t.inherited.minus(&self.progress(table).loaded))
             .unwrap_or_default();
         for (child, window) in children {
+            let is_empty = self.progress(*child).touched.is_empty();
             // Prod's rows never come from a table that prod does not use.
-            if self.is_in_prod(*child) && !self.is_in_prod(table) || self.progress(*child).touched.is_empty()
+            if self.is_in_prod(*child) && !self.is_in_prod(table)
+                || is_empty && self.tables[child].inherited.is_empty()
             {
                 continue;
             }
-            let changed = if *child < table { ranges.minus(&copied) } else { ranges.clone() };
+            let changed = if *child < table || is_empty { ranges.minus(&copied) } else { ranges.clone() };
             news.entry(*child)
                 .or_default()
                 .extend(changed.iter().map(|range| window.unwrap_or(Window::SAME).readers(range)));

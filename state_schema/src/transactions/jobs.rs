@@ -162,7 +162,7 @@ impl Ledger {
             self.version_of(table).is_some_and(|version| version.schedule.class == Class::Sequential);
         let progress = self.progress_mut(table);
         if in_order {
-            progress.stop_at_gap(job);
+            progress.stop_at(&progress.owed_only_by(job));
         }
         progress.debts.retain(|debt| debt.job != job);
         for batch in &mut progress.batches {
@@ -177,7 +177,8 @@ impl Ledger {
         progress.dissolve(|batch| batch.jobs.is_empty());
         if progress.reset == Some(job) {
             // A job that owes loaded rows because of the reset would else add them a second time.
-            let needed = progress.debts.iter().any(|debt| !debt.owed.intersect(&progress.done).is_empty());
+            let held = progress.held();
+            let needed = progress.debts.iter().any(|debt| !debt.owed.intersect(&held).is_empty());
             progress.reset = needed.then_some(0);
         }
     }

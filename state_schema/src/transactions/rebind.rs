@@ -36,13 +36,15 @@ impl Ledger {
         self.redo(job, BTreeMap::from([(table, stale)]));
     }
 
-    /// The first load of `ranges` is news to a child: it did not read them from the table's forerunner.
-    pub(crate) fn disinherit(&mut self, table: TableId, ranges: &RangeSet) {
+    /// Makes the first load of `ranges` news to the table's children, since what they read of the table
+    /// before it does not hold there. Returns those for which it was not.
+    pub(crate) fn disinherit(&mut self, table: TableId, ranges: &RangeSet) -> RangeSet {
         let lacking = self.tables[&table].inherited.intersect(ranges).minus(&self.progress(table).loaded);
         if !lacking.is_empty() {
             let table = self.tables.get_mut(&table).expect("read above");
             table.inherited = table.inherited.minus(&lacking);
         }
+        lacking
     }
 
     /// What a parent's new table holds or owes, and its old one does not hold.
