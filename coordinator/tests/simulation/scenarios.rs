@@ -10,7 +10,7 @@ use tokio::time::sleep;
 use crate::cluster::{Cluster, Safeguards};
 use crate::commands::options;
 use crate::on_paused_clock;
-use crate::project::{FIRST_DAY, Model, Project};
+use crate::project::{FIRST_DAY, Model, Project, name};
 
 const fn day(n: i64) -> i64 {
     (FIRST_DAY + n) * DAY
@@ -275,32 +275,38 @@ fn a_child_follows_what_a_superseded_plan_rewrote() {
         cluster.world().broken = Default::default();
         cluster.plan(&dev, "dev", day(4)).await.unwrap();
 
-        assert_child_is_current(&cluster, &dev, "dev", day(4));
+        assert_last_is_current(&cluster, &dev, "dev", day(4));
     });
 }
 
 #[test]
-fn a_kept_child_gets_the_late_rows_that_its_parent_found_in_dev() {
-    on_paused_clock(async {
-        let mut parent = Model::daily(FIRST_DAY, 1, &[]);
-        parent.schedule.lookback = 1;
-        let mut project = Project(vec![parent, Model::daily(FIRST_DAY, 1, &[0])]);
-        let cluster = deployed(project.0.clone(), 3).await;
-        project.0[0].columns = 1;
-        cluster.plan(&project, "dev", day(3)).await.unwrap();
-        cluster.world().warehouse.source.insert(FIRST_DAY + 2, 5);
-        let only_parent = Mission::Run {
-            environment: "dev".into(),
-            due: Due { options: options(day(6)), ..Due::default() },
-            models: Some(["m0".to_owned()].into()),
-        };
-        cluster.coordinate(async |dispatcher| dispatcher.work(only_parent).await.unwrap()).await;
+fn a_kept_child_gets_the_late_rows_that_its_ancestor_found_in_dev() {
+    for child in [1, 2, 3] {
+        on_paused_clock(async {
+            let mut project = Project(vec![Model::daily(FIRST_DAY, 1, &[])]);
+            project.0[0].schedule.lookback = 1;
+            project.0.extend((0..child).map(|parent| Model::daily(FIRST_DAY, 1, &[parent])));
+            let cluster = deployed(project.0.clone(), 3).await;
+            project.0[..child].iter_mut().for_each(|ancestor| ancestor.columns = 1);
+            cluster.plan(&project, "dev", day(3)).await.unwrap();
+            cluster.world().warehouse.source.insert(FIRST_DAY + 2, 5);
+            let only_ancestors = Mission::Run {
+                environment: "dev".into(),
+                due: Due { options: options(day(6)), ..Due::default() },
+                models: Some([name(child - 1)].into()),
+            };
+            cluster.work(only_ancestors).await.unwrap();
 
-        cluster.plan(&project, PROD, day(6)).await.unwrap();
-        cluster.run(PROD, day(6)).await.unwrap();
-        assert_child_is_current(&cluster, &project, PROD, day(6));
-        assert_eq!(started(&cluster, "m1").into_iter().min(), Some(2), "the days before are kept");
-    });
+            cluster.plan(&project, PROD, day(6)).await.unwrap();
+            cluster.run(PROD, day(6)).await.unwrap();
+            assert_last_is_current(&cluster, &project, PROD, day(6));
+            assert_eq!(
+                started(&cluster, &name(child)).into_iter().min(),
+                Some(2),
+                "the days before are kept"
+            );
+        });
+    }
 }
 
 #[test]
@@ -333,7 +339,7 @@ fn coordinators_that_die_share_a_table_with_hundreds_of_leases() {
         cluster.world().hazard = 0.0;
         sleep(4 * crate::cluster::TTL).await;
         run().await.unwrap();
-        assert_child_is_current(&cluster, &project, PROD, day(900));
+        assert_last_is_current(&cluster, &project, PROD, day(900));
         assert_eq!(cluster.world().warehouse.violations, [""; 0]);
         assert_eq!(shelves().await, 0);
     });
@@ -364,7 +370,7 @@ fn a_convoy_that_cannot_be_stopped_ends_the_run_and_waits_for_an_operator() {
         sleep(Duration::from_secs(2_000)).await;
         cluster.resolve().await;
         assert_eq!(cluster.run(PROD, day(20)).await.unwrap().outlook, Outlook::Done);
-        assert_child_is_current(&cluster, &project, PROD, day(20));
+        assert_last_is_current(&cluster, &project, PROD, day(20));
     });
 }
 
@@ -389,9 +395,10 @@ fn the_janitor_removes_a_seed_whose_plan_never_began() {
 }
 
 #[track_caller]
-fn assert_child_is_current(cluster: &Cluster, project: &Project, environment: &str, time: i64) {
+fn assert_last_is_current(cluster: &Cluster, project: &Project, environment: &str, time: i64) {
     let warehouse = &cluster.world().warehouse;
-    let mut rows = warehouse.tables[&warehouse.views[&format!("{environment}.m1")]].clone();
+    let last = project.0.len() - 1;
+    let mut rows = warehouse.tables[&warehouse.views[&format!("{environment}.m{last}")]].clone();
     rows.sort();
-    assert_eq!(rows, project.serial_run(&warehouse.source, time)[1]);
+    assert_eq!(rows, project.serial_run(&warehouse.source, time)[last]);
 }

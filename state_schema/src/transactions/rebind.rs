@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use mesh_time::{Range, RangeSet, Window};
 
 use super::follow::end_of;
-use crate::{Class, JobId, Ledger, Node, Read, TableId};
+use crate::{Class, JobId, Ledger, Node, Read, Schedule, TableId};
 
 impl Ledger {
     /// The table was last filled from the parents' tables that `node` reads.
@@ -21,19 +21,53 @@ impl Ledger {
         }
         let new = node.version.reads.iter().map(|read| read.table).collect();
         let old = std::mem::replace(&mut self.progress_mut(table).read_from, new);
-        let mut stale = RangeSet::new();
-        for read in &node.version.reads {
-            let model = |table: &TableId| self.tables.get(table).map(|table| &table.model);
-            if let Some(old) = old.iter().find(|old| **old != read.table && model(old) == model(&read.table))
-            {
-                let window = read.window.unwrap_or(Window::SAME);
-                stale.extend(self.news_since(*old, read).iter().map(|range| window.readers(range)));
-                // The new table may come to load more than it owes now.
-                let range = self.progress(table).held().map(|range| window.reads(range));
-                self.disinherit(read.table, &range.minus(&self.progress(*old).done));
-            }
+        let replaced = self.replaced(&old, &node.version.reads);
+        let stale = self.stale_by(table, &replaced);
+        for (old, read) in replaced {
+            // The new table may come to load more than it owes now.
+            let range =
+                self.progress(table).held().map(|range| read.window.unwrap_or(Window::SAME).reads(range));
+            self.disinherit(read.table, &range.minus(&self.progress(old).done));
         }
         self.redo(job, BTreeMap::from([(table, stale)]));
+    }
+
+    /// Those of `reads` whose model had another table among `old`, each with that table.
+    fn replaced(&self, old: &[TableId], reads: &[Read]) -> Vec<(TableId, Read)> {
+        let model = |table: &TableId| self.tables.get(table).map(|table| &table.model);
+        let pair = |read: &Read| {
+            let old = old.iter().find(|old| **old != read.table && model(old) == model(&read.table))?;
+            Some((*old, *read))
+        };
+        reads.iter().filter_map(pair).collect()
+    }
+
+    /// What a table made of rows that differ in its new parents, as theirs may have been replaced too.
+    fn stale_by(&self, table: TableId, replaced: &[(TableId, Read)]) -> RangeSet {
+        let mut readers: BTreeMap<TableId, Vec<(TableId, Window)>> = BTreeMap::new();
+        let mut waiting: Vec<_> = replaced.iter().map(|pair| (table, *pair)).collect();
+        let mut news = Vec::new();
+        while let Some((child, (old, read))) = waiting.pop() {
+            let known = readers.entry(read.table).or_default();
+            known.push((child, read.window.unwrap_or(Window::SAME)));
+            let Some(version) = self.version_of(read.table).filter(|_| known.len() == 1) else { continue };
+            news.push((read.table, self.news_since(old, read.table, &version.schedule)));
+            if version.schedule.class == Class::TimeRange {
+                let above = self.replaced(&self.progress(old).read_from, &version.reads);
+                waiting.extend(above.into_iter().map(|pair| (read.table, pair)));
+            }
+        }
+        let mut differs: BTreeMap<TableId, RangeSet> = BTreeMap::new();
+        while let Some((table, ranges)) = news.pop() {
+            let unit = self.version_of(table).map(|version| version.schedule.unit).unwrap_or_default();
+            let known = differs.entry(table).or_default();
+            let more = ranges.map(|range| unit.outward(range)).minus(known);
+            known.extend(more.iter());
+            for (child, window) in readers.get(&table).into_iter().flatten().filter(|_| !more.is_empty()) {
+                news.push((*child, more.map(|range| window.readers(range))));
+            }
+        }
+        differs.remove(&table).unwrap_or_default()
     }
 
     /// Makes the first load of `ranges` news to the table's children, since what they read of the table
@@ -48,13 +82,11 @@ impl Ledger {
     }
 
     /// What a parent's new table holds or owes, and its old one does not hold.
-    fn news_since(&self, old: TableId, read: &Read) -> RangeSet {
-        let schedule = self.version_of(read.table).map(|version| &version.schedule);
-        let Some(schedule) = schedule.filter(|s| matches!(s.class, Class::TimeRange | Class::Sequential))
-        else {
+    fn news_since(&self, old: TableId, new: TableId, schedule: &Schedule) -> RangeSet {
+        if !matches!(schedule.class, Class::TimeRange | Class::Sequential) {
             return RangeSet::new();
-        };
-        let (old, new) = (self.progress(old), self.progress(read.table));
+        }
+        let (old, new) = (self.progress(old), self.progress(new));
         let held = new.done.union(&new.outstanding());
         let mut news = held.minus(&old.done);
         // The old table would have looked back on its last intervals, and the new one has passed them.
