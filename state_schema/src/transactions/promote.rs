@@ -214,9 +214,11 @@ impl Ledger {
         let progress = self.progress(table);
         if !progress.outstanding().intersect(wanted).is_empty() {
             let owed: RangeSet = progress.debts.iter().flat_map(|debt| debt.owed.iter()).collect();
-            let progress = self.progress_mut(table);
-            progress.debt_mut(job).owed.extend(owed.intersect(wanted).iter());
-            let others = progress
+            let own = progress.debt(job).map(|debt| debt.owed.clone()).unwrap_or_default();
+            // With what children made of it, since the other jobs may be cancelled.
+            self.owe(job, table, &owed.intersect(wanted).minus(&own));
+            let others = self
+                .progress_mut(table)
                 .batches
                 .iter_mut()
                 .filter(|batch| wanted.overlaps(batch.range) && !batch.jobs.contains(&job));
