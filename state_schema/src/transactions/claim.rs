@@ -260,11 +260,15 @@ impl Ledger {
             batch.jobs.contains(&job)
                 && matches!(batch.state, BatchState::Queued { not_before } if not_before <= now)
         };
-        let chore = self.chore(table, node).or(progress.debt(job).and_then(|debt| debt.chore));
+        let owed_chore = progress.debt(job).and_then(|debt| debt.chore);
         if let Some(batch) = progress.batches.iter().find(|batch| batch.work != Work::Load) {
             return (ready(&batch) && leased.is_empty()).then_some(Next::Again(batch.id));
         }
-        if let Some(work) = chore {
+        // It reads no parent, and those may be waiting for the switch that waits for it.
+        if owed_chore == Some(Work::Clear) {
+            return leased.is_empty().then_some(Next::Chore(Work::Clear));
+        }
+        if let Some(work) = self.chore(table, node).or(owed_chore) {
             let shaped = |read: &crate::Read| {
                 let parent = self.progress(read.table);
                 let altering = parent.debts.iter().any(|d| d.chore.is_some())

@@ -76,6 +76,11 @@ impl Ledger {
         }
     }
 
+    /// `disable_restatement` guards only prod's history.
+    pub(crate) fn refuses_restatement(&self, table: TableId, schedule: &Schedule) -> bool {
+        schedule.disable_restatement && self.is_in_prod(table)
+    }
+
     /// What a table must compute again when `asked` of it is out of date.
     fn computed(&self, table: TableId, schedule: &Schedule, asked: &RangeSet, reach: Reach) -> RangeSet {
         let progress = self.progress(table);
@@ -83,7 +88,7 @@ impl Ledger {
         let asked = asked.map(|range| schedule.unit.outward(range));
         let Some(first) = asked.hull().map(|hull| hull.start) else { return RangeSet::new() };
         match (schedule.class, reach) {
-            (_, Reach::AllKinds) if schedule.disable_restatement && self.is_in_prod(table) => RangeSet::new(),
+            (_, Reach::AllKinds) if self.refuses_restatement(table, schedule) => RangeSet::new(),
             (Class::TimeRange, _) if schedule.reads_itself => held.within(Range::new(first, Range::ALL.end)),
             (Class::TimeRange, _) => held.intersect(&asked),
             (_, Reach::TimeRanges) | (Class::Sequential, Reach::Planned) => RangeSet::new(),

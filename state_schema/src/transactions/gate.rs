@@ -41,7 +41,8 @@ impl Ledger {
     /// Fresh data keeps flowing past a restatement, unless the table would then have to be reset.
     fn may_pass(&self, job: JobId, node: &Node) -> bool {
         let schedule = &node.version.schedule;
-        let would_reset = schedule.class == Class::Sequential && !schedule.disable_restatement;
+        let is_exempt = node.version.table.is_some_and(|table| self.refuses_restatement(table, schedule));
+        let would_reset = schedule.class == Class::Sequential && !is_exempt;
         !would_reset && self.jobs.get(&job).is_some_and(|job| job.kind == JobKind::Run)
     }
 

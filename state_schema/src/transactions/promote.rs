@@ -202,9 +202,11 @@ impl Ledger {
             if !missing.is_empty() {
                 self.fill(job, *table, node, &missing);
             }
-            // What the plan does not fill may hold rows of an unfinished batch, also of another job's.
-            if !self.progress(*table).dirty.is_empty() && !self.progress(*table).owes(job) {
-                self.progress_mut(*table).debt_mut(job).chore = Some(Work::Clear);
+        }
+        // What the plan does not fill may hold rows of an unfinished batch, also of another job's.
+        for table in own.into_keys() {
+            if !self.progress(table).dirty.is_empty() && !self.progress(table).owes(job) {
+                self.progress_mut(table).debt_mut(job).chore = Some(Work::Clear);
             }
         }
     }
@@ -214,7 +216,7 @@ impl Ledger {
         let progress = self.progress(table);
         if !progress.outstanding().intersect(wanted).is_empty() {
             let owed: RangeSet = progress.debts.iter().flat_map(|debt| debt.owed.iter()).collect();
-            let own = progress.debt(job).map(|debt| debt.owed.clone()).unwrap_or_default();
+            let own = self.progress_mut(table).debt_mut(job).owed.clone();
             // With what children made of it, since the other jobs may be cancelled.
             self.owe(job, table, &owed.intersect(wanted).minus(&own));
             let others = self
