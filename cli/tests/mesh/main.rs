@@ -15,6 +15,7 @@ mod harness;
 mod helm;
 mod history;
 mod intervals;
+mod lacking_parents;
 mod language;
 mod lineage;
 mod on_call;

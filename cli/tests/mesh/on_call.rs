@@ -203,6 +203,7 @@ fn a_user_statement_is_not_repeated_without_the_operators_word() {
 fn bad_usage_changes_nothing_and_says_what_to_do() {
     let project = project(Engine::DuckDb);
     project.try_mesh("run").exited(2).says("`mesh plan prod` creates it");
+    project.try_mesh("invalidate dev").exited(2).says("`mesh environments` lists");
     project
         .try_mesh("plan --start 01/02/2025")
         .exited(2)

@@ -122,6 +122,10 @@ impl Cluster {
 pub async fn simulate(seed: u64, safeguards: Safeguards) -> Verdict {
     let mut random = fastrand::Rng::with_seed(seed);
     let mut project = Project::random(&mut random);
+    let in_order = project.0.iter_mut().filter(|model| model.schedule.class == mesh_state::Class::Sequential);
+    for (_, window) in in_order.flat_map(|model| &mut model.parents) {
+        *window = (seed >= operator::WINDOWED_SEED).then_some(0);
+    }
     let transactions = random.bool();
     // Many small batches make for convoys.
     for model in project.0.iter_mut().filter(|model| model.schedule.class == mesh_state::Class::TimeRange) {

@@ -39,7 +39,7 @@ fn every_invariant_holds_and_the_rows_equal_a_serial_run() {
     let (mut seeds, mut faults, mut commits, mut convoys) = (0, 0, 0, 0);
     while limit.map_or(seeds < if first.is_some() { 1 } else { SEEDS }, |limit| started.elapsed() < limit) {
         // Unless one is given, every other seed has an operator.
-        let seed = first.map_or(seeds / 2 + seeds % 2 * operator::FIRST_SEED, |first| first + seeds);
+        let seed = first.map_or(seeds / 2 + seeds % 2 * operator::WINDOWED_SEED, |first| first + seeds);
         let verdict = std::panic::catch_unwind(|| simulate(seed, Safeguards::ALL));
         let verdict = verdict.unwrap_or_else(|_| panic!("seed {seed} panicked"));
         assert!(

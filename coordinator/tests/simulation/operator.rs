@@ -15,6 +15,8 @@ use crate::project::{FIRST_DAY, Project, Rows, name};
 
 /// Seeds from here on have such an operator.
 pub const FIRST_SEED: u64 = 1_000_000;
+/// From here on, models whose batches build on each other also read their parents by the day.
+pub const WINDOWED_SEED: u64 = 2 * FIRST_SEED;
 
 /// Gives up to three commands, soon after one another. Those that are refused change nothing.
 pub async fn steer(cluster: Cluster, mut random: Rng, project: Project, time: Millis) {

@@ -86,9 +86,6 @@ impl Project {
                 9 => schedule.lookback = 1,
                 _ => {}
             }
-            if schedule.class == Class::Sequential {
-                model.parents.iter_mut().for_each(|(_, window)| *window = None);
-            }
             models.push(model);
         }
         Project(models)
@@ -162,9 +159,14 @@ impl Project {
     pub fn serial_run(&self, source: &BTreeMap<i64, i64>, time: Millis) -> Vec<Rows> {
         let mut tables: Vec<Rows> = Vec::new();
         for Model { schedule, parents, logic, .. } in &self.0 {
-            let days = schedule.unit.floor(schedule.start) / DAY
+            let mut days = schedule.unit.floor(schedule.start) / DAY
                 ..schedule.unit.floor(schedule.cron.last_tick(time)) / DAY;
             let parents: Vec<_> = parents.iter().map(|(parent, back)| (&tables[*parent], *back)).collect();
+            for (rows, _) in
+                parents.iter().filter(|(_, back)| schedule.class == Class::Sequential && back.is_some())
+            {
+                days.end = days.end.min(rows.last().map_or(days.start, |(day, _)| day + 1));
+            }
             let rows = compute(schedule.class, *logic, days, source, &parents);
             tables.push(rows);
         }
@@ -189,7 +191,16 @@ pub fn compute(
         Class::TimeRange => days
             .map(|day| (day, Model::value(logic, day, source.get(&day).copied().unwrap_or(0), parents)))
             .collect(),
-        Class::Sequential => days.map(|day| (day, logic)).collect(),
+        // Late rows never reset it, so it tells only which days its parents had.
+        Class::Sequential => {
+            let having = |day| {
+                parents
+                    .iter()
+                    .filter(|(rows, back)| back.is_some() && rows.iter().any(|(d, _)| *d == day))
+                    .count()
+            };
+            days.map(|day| (day, logic + 100 * having(day) as i64)).collect()
+        }
         _ => vec![(
             0,
             logic + parents.iter().flat_map(|(rows, _)| rows.iter()).map(|(_, value)| value).sum::<i64>(),

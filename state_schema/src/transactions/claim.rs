@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use mesh_time::{Millis, Range, RangeSet, SECOND, Window};
 
-use super::follow::end_of;
 use super::gate::Gate;
 use super::slots::Slots;
 use crate::{
@@ -187,16 +186,8 @@ impl Ledger {
             let history =
                 progress.loaded.minus(&progress.debt(job).map(|debt| debt.owed.clone()).unwrap_or_default());
             self.add_debt(job, table, &history);
-        } else if node.version.schedule.class == Class::Sequential
-            && let Some(first) = progress.begun_at(&node.version.schedule)
-        {
-            // The batch of a job that has ended leaves a gap when it is stopped.
-            let owed = progress.outstanding();
-            let gaps = RangeSet::from(Range::new(first, end_of(&owed))).minus(&progress.done).minus(&owed);
-            if !gaps.is_empty() {
-                self.progress_mut(table).stop_at(&gaps);
-            }
         }
+        self.secure_supply(claimer.graph, job, table, node);
         let gate = self.gate(job, node);
         while self.has_slot(claimer, slots, job, table) {
             let Some(next) = self.next(job, table, node, &gate, self.now) else { break };

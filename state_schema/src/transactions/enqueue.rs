@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use mesh_time::{Cron, Millis, Range, RangeSet, Window, parse_end};
 
-use super::follow::end_of;
 use crate::{Class, Graph, JobId, JobKind, JobOptions, Ledger, Node, Schedule, TableId, Work};
 
 /// What a `run` asks for.
@@ -93,25 +92,10 @@ impl Ledger {
         let node = &graph.nodes[&table];
         let schedule = &node.version.schedule;
         let from = due.start.max(graph.release().start.filter(|_| !self.is_in_prod(table)));
-        let mut end = ticks
+        let end = ticks
             .bound(schedule, due.ignore_cron)
             .min(due.end.map_or(Range::ALL.end, |end| schedule.unit.ceil(end)));
-        if schedule.class == Class::Sequential {
-            // Late parents never reset such a table, so it waits for the rows that it reads.
-            for (parent, window) in
-                node.version.reads.iter().filter_map(|read| Some((read.table, read.window?)))
-            {
-                if self.version_of(parent).is_some_and(|parent| parent.schedule.end.is_none())
-                    && window.end.is_some()
-                {
-                    let arrived =
-                        end_of(&self.progress(parent).done).max(end_of(&self.progress(parent).outstanding()));
-                    let unread = window.readers(Range::new(arrived, Range::ALL.end)).start;
-                    end = if unread < end { schedule.unit.floor(unread) } else { end };
-                }
-            }
-        }
-        self.wanted(table, schedule, from, end)
+        self.wanted(table, schedule, from, self.arrived(node, end))
     }
 
     pub(crate) fn wanted(

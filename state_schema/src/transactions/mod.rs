@@ -15,6 +15,7 @@ mod release;
 mod restate;
 mod slots;
 mod start;
+mod supply;
 mod views;
 
 pub(crate) use agenda::Agenda;

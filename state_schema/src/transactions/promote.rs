@@ -180,7 +180,7 @@ impl Ledger {
             };
             let in_prod = self.is_in_prod(*table);
             let from = release.start.filter(|_| environment != PROD);
-            let mut wanted = RangeSet::from(self.wanted(*table, schedule, from, end));
+            let mut wanted = RangeSet::from(self.wanted(*table, schedule, from, self.arrived(node, end)));
             wanted =
                 release.withheld.get(&node.version.model).map_or(wanted.clone(), |held| wanted.minus(held));
             if release.skip_backfill && schedule.class != Class::Once {

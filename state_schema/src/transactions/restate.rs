@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use mesh_time::{Range, RangeSet, Window};
+use mesh_time::{Millis, Range, RangeSet, Window};
 
-use crate::{Class, Error, Graph, JobId, JobKind, JobOptions, Ledger, PROD, Result};
+use super::follow::end_of;
+use crate::{Class, Error, Graph, JobId, JobKind, JobOptions, Ledger, PROD, Result, TableId};
 
 #[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Restatement {
@@ -53,6 +54,10 @@ impl Ledger {
             asked.extend(others.map(|(id, table)| (*id, request.range_of(&table.model).into())));
         }
         let job = self.start_job(JobKind::Restatement, &request.environment, request.options.clone());
+        // A new table that is not filled yet has got as far as the one that it replaces.
+        let reached =
+            |table: &TableId| end_of(&self.progress(*table).touched.union(&self.tables[table].inherited));
+        let reached: BTreeMap<TableId, Millis> = asked.keys().map(|table| (*table, reached(table))).collect();
         self.redo(job, asked);
         // What is missing or failed in the range is asked for too.
         for table in &graph.order {
@@ -61,8 +66,7 @@ impl Ledger {
             if own && request.models.contains(&version.model) && version.schedule.class == Class::TimeRange {
                 let range = version.schedule.unit.outward(request.range);
                 let start = version.schedule.unit.floor(version.schedule.start);
-                let reached =
-                    Range::new(start, version.schedule.unit.floor(super::follow::end_of(&progress.touched)));
+                let reached = Range::new(start, version.schedule.unit.floor(reached[table]));
                 let gaps = RangeSet::from(range.intersect(reached)).minus(&progress.done);
                 self.fill(job, *table, &graph.nodes[table], &gaps);
             }
