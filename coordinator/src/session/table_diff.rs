@@ -47,9 +47,6 @@ impl Session {
         let [source, target] = tables.map(|table| format!("SELECT * FROM {}", table.sql(dialect)));
         let (from, to) =
             (self.describe(Some(&gateway), &source).await?, self.describe(Some(&gateway), &target).await?);
-        let find = |columns: &[Column], name: &str| {
-            columns.iter().find(|column| column.name.eq_ignore_ascii_case(name)).cloned()
-        };
         let mut diff = TableDiff {
             added_columns: to.iter().filter(|column| find(&from, &column.name).is_none()).cloned().collect(),
             removed_columns: from
@@ -71,7 +68,7 @@ impl Session {
                     "`{name}` is not a column of both tables\n  hint: name the columns to join on with --on"
                 ))
             };
-            diff.on.push(find(&from, name).and(find(&to, name)).ok_or_else(missing)?.name);
+            diff.on.push(find(&to, name).and(find(&from, name)).ok_or_else(missing)?.name);
         }
         if diff.on.is_empty() {
             return Err(Error::Usage(
@@ -79,17 +76,32 @@ impl Session {
                     .into(),
             ));
         }
-        let compared = from.iter().map(|column| &column.name).filter(|name| {
-            find(&to, name).is_some() && !diff.on.contains(name) && !request.skip_columns.contains(name)
-        });
+        let mut skipped = Vec::new();
+        for name in &request.skip_columns {
+            let missing = || {
+                Error::Usage(format!(
+                    "`{name}` is not a column of either table\n  hint: check its spelling in --skip-columns"
+                ))
+            };
+            skipped.push(find(&from, name).or_else(|| find(&to, name)).ok_or_else(missing)?.name);
+        }
+        let compared = from
+            .iter()
+            .map(|column| &column.name)
+            .filter(|name| find(&to, name).is_some() && !diff.on.contains(name) && !skipped.contains(name));
         let compared: Vec<&String> = compared.collect();
         let text = mesh_sql::translate_type("TEXT", Dialect::DuckDb, dialect)?;
-        let value =
-            |side: &str, name: &str| match diff.retyped_columns.iter().any(|(column, _)| column.name == name)
-            {
-                true => format!("CAST({side}.{} AS {text})", dialect.ident(name)),
-                false => format!("{side}.{}", dialect.ident(name)),
-            };
+        // A column of one side, with the type that it is compared as.
+        let typed = |side: &str, name: &str| {
+            let column = find(if side == "s" { &from } else { &to }, name).expect("both tables have it");
+            let sql = format!("{side}.{}", dialect.ident(&column.name));
+            let is_retyped = diff.retyped_columns.iter().any(|(column, _)| column.name == name);
+            match if is_retyped { Some(text.as_str()) } else { comparable_type(&column.data_type, dialect) } {
+                Some(data_type) => (format!("CAST({sql} AS {data_type})"), data_type.to_owned()),
+                None => (sql, column.data_type),
+            }
+        };
+        let value = |side: &str, name: &str| typed(side, name).0;
         let differs: Vec<String> = compared
             .iter()
             .map(|name| format!("{} IS DISTINCT FROM {}", value("s", name), value("t", name)))
@@ -98,17 +110,28 @@ impl Session {
         let side = |query: &str, name: &str| {
             format!("(SELECT r.*, 1 AS mesh_present FROM ({query}{filter}) AS r) AS {name}")
         };
-        let keys: Vec<String> =
-            diff.on.iter().map(|name| format!("{} = {}", value("s", name), value("t", name))).collect();
-        let joined = format!(
-            "{} FULL OUTER JOIN {} ON {}",
-            side(&source, "s"),
-            side(&target, "t"),
-            keys.join(" AND ")
-        );
         // Compiling the tests of a wide table takes Postgres longer than running them.
         let setup = if dialect == Dialect::Postgres { "SET LOCAL jit = off; " } else { "" };
         let query = async |sql: String| self.workers().query(&gateway, &format!("{setup}{sql}")).await;
+
+        let mut nulls_meet = true;
+        for (alias, rows, name) in [("s", &source, &request.source), ("t", &target, &request.target)] {
+            let keys: Vec<String> = diff.on.iter().map(|name| value(alias, name)).collect();
+            let odd = query(odd_key_query(&side(rows, alias), &keys)).await?.concat();
+            match odd.split_first() {
+                Some((Some(count), key)) if count != "1" => return Err(repeated(name, &diff.on, key, count)),
+                found => nulls_meet &= found.is_some(),
+            }
+        }
+        let keys = diff.on.iter().map(|name| {
+            let ((source, data_type), target) = (typed("s", name), value("t", name));
+            match nulls_meet {
+                true => null_safe_match(&source, &target, &data_type, dialect),
+                false => format!("{source} = {target}"),
+            }
+        });
+        let keys = keys.collect::<Vec<_>>().join(" AND ");
+        let joined = format!("{} FULL OUTER JOIN {} ON {keys}", side(&source, "s"), side(&target, "t"));
         let rows = query(count_query(&joined, &differs, dialect)).await?;
         let counts: Vec<u64> = rows
             .concat()
@@ -185,6 +208,73 @@ impl Session {
             [table(&request.source)?, table(&request.target)?],
             model.grains.first().cloned().unwrap_or_default(),
         ))
+    }
+}
+
+/// The column of that name, or else of that name in another case.
+fn find(columns: &[Column], name: &str) -> Option<Column> {
+    let exact = columns.iter().find(|column| column.name == name);
+    exact.or_else(|| columns.iter().find(|column| column.name.eq_ignore_ascii_case(name))).cloned()
+}
+
+/// What to cast a type to if it has no `=`, or one that compares only sizes, as that of `box` does.
+fn comparable_type(data_type: &str, dialect: Dialect) -> Option<&'static str> {
+    if dialect != Dialect::Postgres {
+        return None;
+    }
+    match data_type.trim_end_matches("[]") {
+        "json" => Some(if data_type == "json" { "jsonb" } else { "jsonb[]" }),
+        "xml" | "jsonpath" | "point" | "line" | "lseg" | "box" | "path" | "polygon" | "circle" => {
+            Some("text")
+        }
+        _ => None,
+    }
+}
+
+/// A count of rows and their key: the most repeated key, or else one with a NULL, or else no row.
+fn odd_key_query(rows: &str, keys: &[String]) -> String {
+    let names: Vec<String> = (0..keys.len()).map(|at| format!("k{at}")).collect();
+    let list: Vec<String> = keys.iter().zip(&names).map(|(key, name)| format!("{key} AS {name}")).collect();
+    let nulls: String = names.iter().map(|name| format!(" OR {name} IS NULL")).collect();
+    let (list, names) = (list.join(", "), names.join(", "));
+    format!(
+        "SELECT COUNT(*) AS n, {names} FROM (SELECT {list} FROM {rows}) AS keyed \
+         GROUP BY {names} HAVING COUNT(*) > 1{nulls} ORDER BY 1 DESC LIMIT 1"
+    )
+}
+
+/// A join would pair each of these rows with each on the other side, and count every pair.
+fn repeated(side: &str, on: &[String], key: &[Option<String>], count: &str) -> Error {
+    let values =
+        on.iter().zip(key).map(|(name, value)| format!("{name} = {}", value.as_deref().unwrap_or("NULL")));
+    Error::Usage(format!(
+        "the key is not unique in {side}: {count} rows have {}\n  \
+         hint: name more columns with --on, or leave these rows out with --where",
+        values.collect::<Vec<_>>().join(", ")
+    ))
+}
+
+/// A join condition under which NULL matches NULL, in a form that the engine can hash.
+fn null_safe_match(source: &str, target: &str, data_type: &str, dialect: Dialect) -> String {
+    let same = format!("{source} IS NOT DISTINCT FROM {target}");
+    match dialect {
+        Dialect::DuckDb | Dialect::Spark => format!("({same})"),
+        // It cannot FULL JOIN on `same`, but its arrays take NULLs as equal. Wrapped, an array that is NULL
+        // looks like an empty one.
+        Dialect::Postgres => {
+            format!("ARRAY[{source}] = ARRAY[{target}] AND ({source} IS NULL) = ({target} IS NULL)")
+        }
+        // It hashes only `=`, and would try `same` on every pair of rows.
+        Dialect::Trino => {
+            let hashed = |key: &str| match data_type.to_lowercase().split('(').next() {
+                Some("varbinary") => format!("COALESCE({key}, X'')"),
+                Some("array" | "map" | "row" | "json") => {
+                    format!("COALESCE(json_format(CAST({key} AS JSON)), '')")
+                }
+                _ => format!("COALESCE(CAST({key} AS VARCHAR), '')"),
+            };
+            format!("{} = {} AND ({same})", hashed(source), hashed(target))
+        }
     }
 }
 
