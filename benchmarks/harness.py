@@ -31,19 +31,29 @@ class Measured:
 
 def measure(command: list[str], folder: Path) -> Measured:
     """The wall time and peak memory of a command, which must succeed."""
-    with tempfile.TemporaryFile("w+") as log:
-        started = time.perf_counter()
-        process = subprocess.Popen(
-            command, cwd=folder, env=ENVIRONMENT, stdin=subprocess.DEVNULL, stdout=log, stderr=log
-        )
-        _, status, usage = os.wait4(process.pid, 0)
-        code = process.returncode = os.waitstatus_to_exitcode(status)
-        seconds = time.perf_counter() - started
+    with tempfile.TemporaryFile("w+") as log, tempfile.NamedTemporaryFile("r") as peak:
+        # On Linux a child's peak starts at its parent's, so the parent must be small: GNU time.
+        # The shell holds the command back, so that the clock leaves out how long those two take to start.
+        held = ["sh", "-c", 'echo; read go; exec "$@" </dev/null >&2', "sh", *command]
+        with subprocess.Popen(
+            ["time", "--format=%M", "--append", f"--output={peak.name}", *held],
+            cwd=folder,
+            env=ENVIRONMENT,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=log,
+        ) as process:
+            assert process.stdin is not None and process.stdout is not None
+            process.stdout.readline()
+            started = time.perf_counter()
+            process.stdin.close()
+            code = process.wait()
+            seconds = time.perf_counter() - started
         log.seek(0)
         output = log.read()
         if code != 0:
             raise SystemExit(f"{' '.join(command)} exited with {code}:\n{output[-3000:]}")
-        return Measured(seconds, usage.ru_maxrss / 1024, output)
+        return Measured(seconds, int(peak.read()) / 1024, output)
 
 
 def postgres(database: str) -> dict[str, Any]:

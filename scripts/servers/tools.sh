@@ -26,6 +26,8 @@ install_system() {
   local missing=() as_root=(env DEBIAN_FRONTEND=noninteractive)
   command -v "${MESH_TEST_CHROMIUM:-chromium}" >/dev/null || missing+=(chromium)
   command -v ps >/dev/null || missing+=(procps)
+  # The program, and not the shell's keyword.
+  type -P time >/dev/null || missing+=(time)
   # The loader complains if it is missing. ldconfig's cache does not list it.
   [[ -z $(env LD_PRELOAD=libnss_wrapper.so true 2>&1) ]] || missing+=(libnss-wrapper)
   ((${#missing[@]})) || return 0
