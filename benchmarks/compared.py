@@ -73,6 +73,23 @@ def postgres(tool: str) -> Results:
         )
 
 
+def keyed(tool: str) -> Results:
+    """Batches that build on each other, and so never share a convoy. Half of a day's keys are new."""
+    with project(tool, "postgres", 4) as own, own.grpc_workers(2):
+        source(own, "2023-01-01", 100, 20)
+        models = [f"m{n}" for n in range(8)]
+        kind = "kind INCREMENTAL_BY_UNIQUE_KEY (unique_key id, batch_size 1), start '2023-01-01'"
+        key = "id / 100 + id % 100 * 10"
+        for n, name in enumerate(models):
+            own.model(name, kind, f"SELECT {key} AS id, d, v + {n} AS v FROM raw.events {IN_RANGE}")
+        planned = own.plan("--execution-time", "2023-04-11")
+        latest = f"SELECT DISTINCT ON (1) {key} AS id, d, v FROM raw.events ORDER BY 1, d DESC"
+        for n, name in enumerate(models):
+            found = own.sql(f"SELECT id, d, v - {n} FROM $S.{name} ORDER BY id")
+            assert found == own.sql(latest), f"{name} does not hold each key's latest row"
+        yield "Postgres: 8 unique-key models x 100 batches", planned, checksum(own, *models)
+
+
 def duckdb(tool: str) -> Results:
     with project(tool, "duckdb", 1) as own:
         source(own, "2015-01-01", 3287, 20)
@@ -140,6 +157,7 @@ def models(tool: str) -> Results:
 WORKLOADS: dict[str, Callable[[str], Results]] = {
     "trino": trino,
     "postgres": postgres,
+    "keyed": keyed,
     "duckdb": duckdb,
     "chain": chain,
     "models": models,

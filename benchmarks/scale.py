@@ -63,7 +63,7 @@ def throughput() -> Results:
             loaded += batches // 10
             with idle_workers(own, 4, 64, 0) as steps:
                 # With no convoys, each batch has its own claim, calls and completion.
-                seconds = own.run("run", "--convoy-time", "1ms", *after(loaded)).seconds
+                seconds = own.run("run", "--convoy-time", "0", *after(loaded)).seconds
             assert len(steps) == batches
             yield (
                 f"{batches:,} batches through claim, gRPC and completion",

@@ -82,6 +82,17 @@ def deep(own: Project, count: int) -> None:
         child(own, n, f"$S.m{n - 1}")
 
 
+def keyed(own: Project, count: int) -> None:
+    kinds = (
+        "INCREMENTAL_BY_UNIQUE_KEY (unique_key id)",
+        "INCREMENTAL_BY_PARTITION, partitioned_by d",
+        "SCD_TYPE_2_BY_COLUMN (unique_key id, columns (v))",
+    )
+    for n in range(count):
+        parent, value = (f"$S.m{(n - 1) // 3}", "v + 1") if n else ("raw.events", BEFORE)
+        child(own, n, parent, value, f"kind {kinds[n % 3]}, start '2023-01-01', {KEYED}")
+
+
 def dbt(own: Project, count: int) -> None:
     (own.folder / "config.yaml").unlink()
     target: dict[str, Any] = {"type": "duckdb", "path": "warehouse.db"}
@@ -147,6 +158,7 @@ SHAPES = {
     "columns": Shape(columns, "columns", 50),
     "children": Shape(children, "models", 50),
     "deep": Shape(deep, "models", 50),
+    "keyed": Shape(keyed, "models", 3),
     "dbt": Shape(dbt, "models", 50),
     "Python macros": Shape(macros, "models", 50),
     "Python": Shape(python_rows, "rows", 50_000),
