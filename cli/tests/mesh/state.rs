@@ -43,6 +43,15 @@ fn a_backup_restores_whole_and_doubles_no_row() {
 }
 
 #[test]
+fn a_restatement_with_no_end_loads_nothing_ahead_after_a_restore() {
+    let project = deployed(Engine::DuckDb, 2);
+    project.mesh("state export -o backup.json");
+    project.mesh("state import -i backup.json --no-confirm");
+    project.mesh("run --model $S.a --execution-time 2025-03-03 --max-duration 20s");
+    assert_eq!(project.values("$S.a"), "1,1");
+}
+
+#[test]
 fn a_backup_keeps_every_attempt_of_a_long_history_with_its_sql() {
     for engine in [Engine::DuckDb, Engine::Postgres] {
         let project = project(engine);

@@ -157,16 +157,15 @@ impl Project {
 
     /// Each model's rows, computed once and in order from the source as it is now.
     pub fn serial_run(&self, source: &BTreeMap<i64, i64>, time: Millis) -> Vec<Rows> {
-        let mut tables: Vec<Rows> = Vec::new();
+        let (mut tables, mut arrived) = (Vec::<Rows>::new(), Vec::<i64>::new());
         for Model { schedule, parents, logic, .. } in &self.0 {
-            let mut days = schedule.unit.floor(schedule.start) / DAY
-                ..schedule.unit.floor(schedule.cron.last_tick(time)) / DAY;
+            let due = schedule.unit.floor(schedule.cron.last_tick(time)) / DAY;
+            let start = schedule.unit.floor(schedule.start) / DAY;
+            let read = parents.iter().filter(|(_, back)| back.is_some()).map(|(parent, _)| arrived[*parent]);
+            let complete = read.fold(due, i64::min).max(start);
+            arrived.push(complete);
+            let days = start..if schedule.class == Class::Sequential { complete } else { due };
             let parents: Vec<_> = parents.iter().map(|(parent, back)| (&tables[*parent], *back)).collect();
-            for (rows, _) in
-                parents.iter().filter(|(_, back)| schedule.class == Class::Sequential && back.is_some())
-            {
-                days.end = days.end.min(rows.last().map_or(days.start, |(day, _)| day + 1));
-            }
             let rows = compute(schedule.class, *logic, days, source, &parents);
             tables.push(rows);
         }

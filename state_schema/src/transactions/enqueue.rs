@@ -59,20 +59,7 @@ impl Ledger {
         for table in &graph.order {
             let node = &graph.nodes[table];
             let wanted = self.wanted_by_run(graph, *table, due, &mut ticks);
-            let reads =
-                node.version.reads.iter().filter_map(|read| Some((withheld.get(&read.table)?, read.window)));
-            let mut held: RangeSet = reads
-                .flat_map(|(set, w)| set.iter().map(move |r| w.unwrap_or(Window::SAME).readers(r)))
-                .collect();
-            held.extend(withheld.get(table).iter().flat_map(|set| set.iter()));
-            let mut wanted =
-                RangeSet::from(wanted).minus(&held.map(|range| node.version.schedule.unit.outward(range)));
-            if let Some(first) =
-                held.minus(&self.progress(*table).done).hull().filter(|_| node.version.schedule.is_ordered())
-            {
-                wanted.remove(Range::new(first.start, Range::ALL.end));
-            }
-            withheld.extend((!held.is_empty()).then_some((*table, held)));
+            let wanted = self.ready(*table, node, wanted, &mut withheld);
             jobs.extend(self.jobs_loading(*table, &wanted));
             let missing = self.missing(*table, &node.version.schedule, &wanted);
             if !missing.is_empty() {
@@ -87,6 +74,27 @@ impl Ledger {
         jobs
     }
 
+    /// `wanted`, less what signals hold back of the table or of its ancestors, which `withheld` passes on.
+    pub(crate) fn ready(
+        &self,
+        table: TableId,
+        node: &Node,
+        wanted: Range,
+        withheld: &mut BTreeMap<TableId, RangeSet>,
+    ) -> RangeSet {
+        let (schedule, mut held) = (&node.version.schedule, withheld.remove(&table).unwrap_or_default());
+        for read in &node.version.reads {
+            let ranges = withheld.get(&read.table).into_iter().flat_map(RangeSet::iter);
+            held.extend(ranges.map(|range| read.window.unwrap_or(Window::SAME).readers(range)));
+        }
+        let mut wanted = RangeSet::from(wanted).minus(&held.map(|range| schedule.unit.outward(range)));
+        if let Some(first) = held.minus(&self.progress(table).done).hull().filter(|_| schedule.is_ordered()) {
+            wanted.remove(Range::new(first.start, Range::ALL.end));
+        }
+        withheld.extend((!held.is_empty()).then_some((table, held)));
+        wanted
+    }
+
     /// The range that a table should hold after a `run`.
     pub fn wanted_by_run(&self, graph: &Graph, table: TableId, due: &Due, ticks: &mut Ticks) -> Range {
         let node = &graph.nodes[&table];
@@ -95,7 +103,7 @@ impl Ledger {
         let end = ticks
             .bound(schedule, due.ignore_cron)
             .min(due.end.map_or(Range::ALL.end, |end| schedule.unit.ceil(end)));
-        self.wanted(table, schedule, from, self.arrived(node, end))
+        self.wanted(table, schedule, from, self.arrived(&node.version, end))
     }
 
     pub(crate) fn wanted(

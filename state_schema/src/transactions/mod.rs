@@ -1,6 +1,7 @@
 //! The named transactions. Each is a pure method on the [`crate::Ledger`]: no clock, no I/O.
 
 mod agenda;
+mod arrival;
 mod claim;
 mod condemn;
 mod control;

@@ -156,6 +156,7 @@ impl Ledger {
             own.keys().copied().filter(|t| environment == PROD || !self.is_in_prod(*t)).collect(),
         );
         let (latest, mut ticks) = (frontiers.values().max().copied(), Ticks::at(execution_time));
+        let mut withheld = BTreeMap::new();
         for table in graph.order.iter().filter(|table| targets.contains(table) && !later.contains(table)) {
             let node = &graph.nodes[table];
             self.rebind(job, *table, node);
@@ -180,9 +181,9 @@ impl Ledger {
             };
             let in_prod = self.is_in_prod(*table);
             let from = release.start.filter(|_| environment != PROD);
-            let mut wanted = RangeSet::from(self.wanted(*table, schedule, from, self.arrived(node, end)));
-            wanted =
-                release.withheld.get(&node.version.model).map_or(wanted.clone(), |held| wanted.minus(held));
+            withheld.extend(release.withheld.get(&node.version.model).map(|held| (*table, held.clone())));
+            let wanted = self.wanted(*table, schedule, from, self.arrived(&node.version, end));
+            let mut wanted = self.ready(*table, node, wanted, &mut withheld);
             if release.skip_backfill && schedule.class != Class::Once {
                 wanted = RangeSet::new();
             }

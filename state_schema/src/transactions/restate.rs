@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use mesh_time::{Millis, Range, RangeSet, Window};
 
+use super::Ticks;
 use super::follow::end_of;
 use crate::{Class, Error, Graph, JobId, JobKind, JobOptions, Ledger, PROD, Result, TableId};
 
@@ -60,13 +61,16 @@ impl Ledger {
         let reached: BTreeMap<TableId, Millis> = asked.keys().map(|table| (*table, reached(table))).collect();
         self.redo(job, asked);
         // What is missing or failed in the range is asked for too.
+        let mut ticks = Ticks::at(request.options.execution_time);
         for table in &graph.order {
             let (version, progress) = (&graph.nodes[table].version, self.progress(*table));
             let own = self.has_table(graph.release(), *table);
             if own && request.models.contains(&version.model) && version.schedule.class == Class::TimeRange {
                 let range = version.schedule.unit.outward(request.range);
                 let start = version.schedule.unit.floor(version.schedule.start);
-                let reached = Range::new(start, version.schedule.unit.floor(reached[table]));
+                // A table that was taken over or restored counts as touched for all time.
+                let due = ticks.bound(&version.schedule, false).max(end_of(&progress.loaded));
+                let reached = Range::new(start, version.schedule.unit.floor(reached[table].min(due)));
                 let gaps = RangeSet::from(range.intersect(reached)).minus(&progress.done);
                 self.fill(job, *table, &graph.nodes[table], &gaps);
             }

@@ -2,7 +2,9 @@
 //! `--skip-backfill`, `run --start` or a cancel. A rewrite would lose rows until the parent has them, and
 //! a table whose batches build on each other would lose them for good.
 
-use mesh_time::{Millis, Range, RangeSet};
+use std::collections::BTreeMap;
+
+use mesh_time::{Range, RangeSet};
 
 use super::Ticks;
 use super::follow::end_of;
@@ -17,29 +19,21 @@ impl Ledger {
         let owed = progress.debt(job).into_iter().flat_map(|debt| debt.owed.iter());
         let owed: RangeSet = owed.chain(waiting.map(|batch| batch.range)).collect();
         let at_risk = if in_order { owed } else { owed.intersect(&progress.loaded) };
-        if at_risk.is_empty() {
-            return;
-        }
-        for read in &node.version.reads {
-            let Some(parent) = graph.nodes.get(&read.table) else { continue };
-            let lacking = self.lacking(graph, job, read, &at_risk);
-            if !lacking.is_empty() {
-                // With the done ranges, so that it looks back as a run would.
-                let wanted = lacking.union(
-                    &self.progress(read.table).done.within(Range::new(Range::ALL.start, end_of(&lacking))),
-                );
-                self.fill(
-                    job,
-                    read.table,
-                    parent,
-                    &self.missing(read.table, &parent.version.schedule, &wanted),
-                );
+        let (mut waiting, mut seen) = (vec![(node, at_risk)], BTreeMap::<TableId, RangeSet>::new());
+        while let Some((child, ranges)) = waiting.pop() {
+            for read in child.version.reads.iter().filter(|_| !ranges.is_empty()) {
+                let Some(parent) = graph.nodes.get(&read.table) else { continue };
+                let seen = seen.entry(read.table).or_default();
+                let unloaded = self.unloaded(graph, job, read, &ranges).minus(seen);
+                seen.extend(unloaded.iter());
+                self.supply(graph, job, read.table, parent, &unloaded);
+                waiting.push((parent, unloaded));
             }
         }
         if in_order {
             let progress = self.progress(table);
             let owed = progress.outstanding();
-            let arrived = self.arrived(node, end_of(&owed)).max(end_of(&progress.loaded));
+            let arrived = self.arrived(&node.version, end_of(&owed)).max(end_of(&progress.loaded));
             let begun = Range::new(progress.begun_at(schedule).unwrap_or(Range::ALL.end), end_of(&owed));
             // The batch of a job that has ended leaves a gap when it is stopped.
             let mut gaps = RangeSet::from(begun).minus(&progress.done).minus(&owed);
@@ -50,28 +44,8 @@ impl Ledger {
         }
     }
 
-    /// `end`, or for a table that late parents never reset, where their rows end if that is earlier.
-    pub(crate) fn arrived(&self, node: &Node, end: Millis) -> Millis {
-        let schedule = &node.version.schedule;
-        let unread = |read: &Read| {
-            let window = read.window.filter(|window| window.end.is_some())?;
-            let version = self.version_of(read.table).filter(|parent| parent.schedule.end.is_none())?;
-            let parent = self.progress(read.table);
-            let (done, touched) = (end_of(&parent.done), end_of(&parent.touched));
-            // A partial interval holds rows, but is not done.
-            let held = if version.schedule.unit.floor(touched) == done { touched } else { done };
-            Some(window.readers(Range::new(held.max(end_of(&parent.outstanding())), Range::ALL.end)).start)
-        };
-        let reads = node.version.reads.iter().filter(|_| schedule.class == Class::Sequential);
-        reads
-            .filter_map(unread)
-            .min()
-            .filter(|unread| *unread < end)
-            .map_or(end, |end| schedule.unit.floor(end))
-    }
-
-    /// What `ranges` read of a parent that is due there, and was never loaded or asked for.
-    fn lacking(&self, graph: &Graph, job: JobId, read: &Read, ranges: &RangeSet) -> RangeSet {
+    /// What `ranges` read of a parent that it has never loaded.
+    fn unloaded(&self, graph: &Graph, job: JobId, read: &Read, ranges: &RangeSet) -> RangeSet {
         let (parent, schedule) = (self.progress(read.table), &graph.nodes[&read.table].version.schedule);
         let needed = match (schedule.class, read.window) {
             (Class::TimeRange, Some(window)) => ranges.map(|range| window.reads(range)),
@@ -80,19 +54,32 @@ impl Ledger {
             (Class::Sequential | Class::Whole, _)
                 if parent.loaded.is_empty() && parent.debt(job).is_none() =>
             {
-                Range::ALL.into()
+                Range::new(Range::ALL.start, self.jobs[&job].options.execution_time).into()
             }
             _ => return RangeSet::new(),
         };
-        let from = graph.release().start.filter(|_| !self.is_in_prod(read.table));
-        let needed =
-            needed.within(Range::new(schedule.start.max(from.unwrap_or(schedule.start)), Range::ALL.end));
-        let lacking = needed.minus(&parent.loaded).minus(&parent.outstanding());
-        if lacking.is_empty() {
-            return lacking;
+        let needed = needed.within(Range::new(schedule.unit.floor(schedule.start), Range::ALL.end));
+        needed.minus(&parent.loaded).map(|range| schedule.unit.outward(range))
+    }
+
+    /// Owes what of `ranges` is due, and no job owes yet.
+    fn supply(&mut self, graph: &Graph, job: JobId, table: TableId, node: &Node, ranges: &RangeSet) {
+        let (progress, schedule) = (self.progress(table), &node.version.schedule);
+        let mut lacking = ranges.minus(&progress.outstanding());
+        if schedule.has_signals {
+            // Only what the table before it had is known to be ready.
+            lacking = lacking.intersect(&self.tables[&table].inherited);
         }
+        if lacking.is_empty() {
+            return;
+        }
+        let from = graph.release().start.filter(|_| !self.is_in_prod(table));
         let due = Ticks::at(self.jobs[&job].options.execution_time).bound(schedule, false);
-        let wanted = self.wanted(read.table, schedule, from, schedule.unit.floor(due));
-        lacking.map(|range| schedule.unit.outward(range)).within(wanted)
+        let lacking = lacking.within(self.wanted(table, schedule, from, schedule.unit.floor(due)));
+        if !lacking.is_empty() {
+            // With the done ranges, so that it looks back as a run would.
+            let wanted = lacking.union(&progress.done.within(Range::new(Range::ALL.start, end_of(&lacking))));
+            self.fill(job, table, node, &self.missing(table, schedule, &wanted));
+        }
     }
 }
