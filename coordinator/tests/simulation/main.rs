@@ -61,7 +61,7 @@ fn every_invariant_holds_and_the_rows_equal_a_serial_run() {
 fn the_invariants_hold_on_rare_courses() {
     let steered = [
         96, 269, 612, 4_236, 8_542, 9_185, 10_099, 12_983, 105_981, 108_154, 109_566, 207_482, 207_959,
-        208_419,
+        208_419, 1_000_278,
     ];
     let steered = steered.map(|seed| operator::FIRST_SEED + seed);
     for seed in [815, 1459, 1471, 2198, 2415, 2448, 7216].into_iter().chain(steered) {

@@ -7,11 +7,11 @@ use mesh_time::{Millis, Range, Window};
 
 use super::Ticks;
 use super::follow::end_of;
-use crate::{Class, Ledger, Schedule, TableId, Version};
+use crate::{Class, Graph, Ledger, Schedule, TableId, Version};
 
 impl Ledger {
     /// `end`, or for such a table, where its parents' rows end if that is earlier.
-    pub(crate) fn arrived(&self, version: &Version, end: Millis) -> Millis {
+    pub(crate) fn arrived(&self, graph: &Graph, version: &Version, end: Millis) -> Millis {
         let is_loaded = version.table.is_some_and(|table| end <= end_of(&self.progress(table).done));
         if version.schedule.class != Class::Sequential || is_loaded {
             return end;
@@ -19,7 +19,9 @@ impl Ledger {
         let mut ends: BTreeMap<TableId, Millis> = BTreeMap::new();
         let mut stack: Vec<(TableId, bool)> = bounded(version).map(|(parent, _)| (parent, false)).collect();
         while let Some((table, parents_known)) = stack.pop() {
-            let Some(ancestor) = self.version_of(table).filter(|_| !ends.contains_key(&table)) else {
+            let Some(ancestor) =
+                graph.nodes.get(&table).map(|node| &node.version).filter(|_| !ends.contains_key(&table))
+            else {
                 continue;
             };
             if parents_known {

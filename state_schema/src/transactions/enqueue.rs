@@ -103,7 +103,7 @@ impl Ledger {
         let end = ticks
             .bound(schedule, due.ignore_cron)
             .min(due.end.map_or(Range::ALL.end, |end| schedule.unit.ceil(end)));
-        self.wanted(table, schedule, from, self.arrived(&node.version, end))
+        self.wanted(table, schedule, from, self.arrived(graph, &node.version, end))
     }
 
     pub(crate) fn wanted(

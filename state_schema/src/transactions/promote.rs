@@ -182,7 +182,7 @@ impl Ledger {
             let in_prod = self.is_in_prod(*table);
             let from = release.start.filter(|_| environment != PROD);
             withheld.extend(release.withheld.get(&node.version.model).map(|held| (*table, held.clone())));
-            let wanted = self.wanted(*table, schedule, from, self.arrived(&node.version, end));
+            let wanted = self.wanted(*table, schedule, from, self.arrived(&graph, &node.version, end));
             let mut wanted = self.ready(*table, node, wanted, &mut withheld);
             if release.skip_backfill && schedule.class != Class::Once {
                 wanted = RangeSet::new();

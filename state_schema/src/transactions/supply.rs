@@ -33,7 +33,7 @@ impl Ledger {
         if in_order {
             let progress = self.progress(table);
             let owed = progress.outstanding();
-            let arrived = self.arrived(&node.version, end_of(&owed)).max(end_of(&progress.loaded));
+            let arrived = self.arrived(graph, &node.version, end_of(&owed)).max(end_of(&progress.loaded));
             let begun = Range::new(progress.begun_at(schedule).unwrap_or(Range::ALL.end), end_of(&owed));
             // The batch of a job that has ended leaves a gap when it is stopped.
             let mut gaps = RangeSet::from(begun).minus(&progress.done).minus(&owed);
