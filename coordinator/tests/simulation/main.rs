@@ -64,7 +64,7 @@ fn the_invariants_hold_on_rare_courses() {
         208_419, 1_000_278,
     ];
     let steered = steered.map(|seed| operator::FIRST_SEED + seed);
-    for seed in [815, 1459, 1471, 2198, 2415, 2448, 7216].into_iter().chain(steered) {
+    for seed in [815, 1459, 1471, 2198, 2415, 2448, 7216, 10_053, 11_100].into_iter().chain(steered) {
         assert_eq!(simulate(seed, Safeguards::ALL).violations, [""; 0], "seed {seed}");
     }
 }

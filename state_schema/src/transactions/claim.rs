@@ -291,7 +291,8 @@ impl Ledger {
                 .hull()
                 .filter(|_| !debt.owed.is_empty() && waiting.is_empty() && gate.closed.is_empty()),
             _ if schedule.is_ordered() => {
-                debt.owed.iter().next().map(|owed| schedule.cut(owed.start, owed.end))
+                // It ends before a batch that was set back, which else could never get its turn.
+                debt.owed.minus(&waiting).iter().next().map(|owed| schedule.cut(owed.start, owed.end))
             }
             _ => {
                 let blocked = gate.closed.union(&leased).union(&waiting);

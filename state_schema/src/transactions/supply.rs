@@ -77,8 +77,9 @@ impl Ledger {
         let due = Ticks::at(self.jobs[&job].options.execution_time).bound(schedule, false);
         let lacking = lacking.within(self.wanted(table, schedule, from, schedule.unit.floor(due)));
         if !lacking.is_empty() {
-            // With the done ranges, so that it looks back as a run would.
-            let wanted = lacking.union(&progress.done.within(Range::new(Range::ALL.start, end_of(&lacking))));
+            // With what it holds, so that it looks back as a run would.
+            let wanted =
+                lacking.union(&progress.held().within(Range::new(Range::ALL.start, end_of(&lacking))));
             self.fill(job, table, node, &self.missing(table, schedule, &wanted));
         }
     }
